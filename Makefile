@@ -1,0 +1,27 @@
+PYTHON ?= python3
+# The release that the figures in docs/benchmarks.md were measured on. TORCH=torch takes the newest.
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+
+.PHONY: run test
+
+run: .venv/.run
+	@$(BIN)/python run_recbole_nlgcl.py $(ARGS)
+
+test: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.run: setup.cfg | $(BIN)/python
+	$(BIN)/pip install --quiet '$(TORCH)' -e .
+	@touch $@
+
+.venv/.test: setup.cfg | $(BIN)/python
+	$(BIN)/pip install --quiet '$(TORCH)' -e '.[test]'
+	@touch $@ .venv/.run

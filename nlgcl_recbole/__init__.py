@@ -1,0 +1,35 @@
+"""NLGCL as a RecBole plug-in. Each name is imported on first use, so importing this is instant."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "NLGCL": "models",
+    "Run": "serving.run",
+    "UserError": "host.errors",
+    "evaluate": "experiments.evaluate",
+    "load": "serving.run",
+    "register": "training.plugin",
+    "train": "experiments.train",
+}
+__all__ = ["NLGCL", "Run", "UserError", "evaluate", "load", "register", "train"]
+
+if TYPE_CHECKING:
+    from nlgcl_recbole.experiments.evaluate import evaluate
+    from nlgcl_recbole.experiments.train import train
+    from nlgcl_recbole.host.errors import UserError
+    from nlgcl_recbole.models import NLGCL
+    from nlgcl_recbole.serving.run import Run, load
+    from nlgcl_recbole.training.plugin import register
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

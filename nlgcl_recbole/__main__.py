@@ -1,0 +1,3 @@
+from nlgcl_recbole.cli import main
+
+main()

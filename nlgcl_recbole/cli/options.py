@@ -1,0 +1,72 @@
+"""Options and printing that several verbs share."""
+
+import csv
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from nlgcl_recbole.host.errors import UserError
+
+
+def text(help: str, *names: str, metavar: str = "TEXT") -> Any:
+    return Option(*names, help=help, metavar=metavar, show_default=False)
+
+
+RunPath = Annotated[Path, Argument(metavar="RUN", help="A folder that `nlgcl train` wrote.")]
+K = Annotated[int, Option("-k", "--k", help="The length of each list.")]
+Out = Annotated[
+    Path | None,
+    text("A .csv, .tsv, .parquet or .xlsx file; or else standard output.", metavar="FILE"),
+]
+Threads = Annotated[int | None, Option(min=1, help="Threads to use; all cores by default.")]
+Allow = Annotated[str | None, text("Only these items: ID,ID or a file of ids.", metavar="IDS")]
+Deny = Annotated[str | None, text("Never these items: ID,ID or a file of ids.", metavar="IDS")]
+UserCol = Annotated[str | None, text("The column of user ids.", "--user_col")]
+ItemCol = Annotated[str | None, text("The column of item ids.", "--item_col")]
+RatingCol = Annotated[str | None, text("The column of ratings, or none.", "--rating_col")]
+LabelCol = Annotated[
+    str | None, text("A 0/1 column whose zeros are dropped, or none.", "--label_col")
+]
+MinRating = Annotated[
+    float | None, text("The lowest rating that counts.", "--min_rating", metavar="N")
+]
+Encoding = Annotated[str | None, text("A text file's encoding; detected by default.")]
+Separator = Annotated[str | None, text("A text file's separator.", "--field_separator")]
+
+
+def given(**options: Any) -> dict[str, Any]:
+    return {key: value for key, value in options.items() if value is not None}
+
+
+def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a verb's arguments that say how to read a table."""
+    keys = ("user_col", "item_col", "rating_col", "label_col", "min_rating", "encoding")
+    return given(**{key: arguments[key] for key in (*keys, "field_separator")})
+
+
+def ids(value: str | None, role: str, out: Path | None) -> list[str] | None:
+    """A list written as a row of CSV, or a file that holds one."""
+    if value is None:
+        return None
+    if re.fullmatch(r"[^,]+\.(txt|csv|tsv|parquet|xlsx|jsonl)(\.(gz|bz2|xz))?", value, re.I):
+        from nlgcl_recbole.data.id_lists import read_ids
+        from nlgcl_recbole.serving.run import refuse_to_replace
+
+        refuse_to_replace(out, value)
+        return read_ids(Path(value), role)
+    listed = [name for name in next(csv.reader([value], skipinitialspace=True), []) if name]
+    if not listed:
+        raise UserError(f"The list of {role}s is empty.")
+    return listed
+
+
+def print_metrics(columns: Mapping[str, Mapping[str, float]]) -> None:
+    columns = {title: metrics for title, metrics in columns.items() if metrics}
+    names = list(next(iter(columns.values())))
+    width = max(map(len, ["metric", *names]))
+    print("metric".ljust(width), *(f"{title:>9}" for title in columns))
+    for name in names:
+        print(name.ljust(width), *(f"{metrics[name]:9.4f}" for metrics in columns.values()))

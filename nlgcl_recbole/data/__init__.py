@@ -1,0 +1,1 @@
+"""The catalogue, downloads, the table reader and our RecBole `Dataset`."""

@@ -1,0 +1,138 @@
+"""A column's cells as ids, numbers or times."""
+
+import warnings
+from typing import NoReturn
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.tseries.api import guess_datetime_format
+
+from nlgcl_recbole.data.tables import EXACT_FLOATS, Table
+from nlgcl_recbole.host.errors import UserError
+
+_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
+_TRUTH = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
+# What a spreadsheet makes of a long number, such as 1.23457E+18.
+_ROUNDED_ID = r"^\d\.\d+E\+\d\d$"
+
+
+class Column:
+    """Cells are converted once for each distinct value, which `codes` then points to."""
+
+    def __init__(self, table: Table, index: int, cells: pa.ChunkedArray) -> None:
+        self.table, self.name = table, table.header[index].strip()
+        if pa.types.is_dictionary(cells.type):
+            cells = cells.cast(cells.type.value_type)
+        if pa.types.is_nested(cells.type):
+            raise UserError(f"{table.name}: each cell of {self.name!r} must hold a single value.")
+        self.cells = cells
+
+    def blank(self, rows: np.ndarray) -> None:
+        self.cells = pc.if_else(rows, pa.scalar(None, self.cells.type), self.cells)
+
+    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
+        encoded = self.cells.dictionary_encode("encode").combine_chunks()
+        return encoded.indices.to_numpy(), encoded.dictionary
+
+    def _refuse(self, codes: np.ndarray, values: pa.Array, bad: np.ndarray, why: str) -> NoReturn:
+        row = int(bad[codes].argmax())
+        value = values[int(codes[row])].as_py()
+        raise UserError(f"{self.table.name}, {self.table.place(row)}: {self.name} {value!r} {why}")
+
+    def ids(self) -> pd.Categorical:
+        """Text, exactly as given; an empty cell is missing."""
+        codes, values = self._distinct()
+        if pa.types.is_floating(values.type):
+            numbers = values.to_numpy(zero_copy_only=False)
+            limit = EXACT_FLOATS if values.type == pa.float64() else 2**24
+            if (bad := np.abs(numbers) >= limit).any():
+                self._refuse(
+                    codes, values, bad, "is a float too large to be exact. Save ids as text."
+                )
+            text = (None if np.isnan(n) else str(n).removesuffix(".0") for n in numbers)
+            values = pa.array(text, pa.string())
+        values = values.cast(pa.large_string()).fill_null("")
+        for pattern, why in (
+            (r"[\r\n]", "spans lines. Look for a stray quote."),
+            (_ROUNDED_ID, "is a long number that a spreadsheet has rounded. Save ids as text."),
+        ):
+            if (bad := np.asarray(pc.match_substring_regex(values, pattern))).any():
+                self._refuse(codes, values, bad, why)
+        present = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(values), ""))
+        renumbered = np.where(present, present.cumsum(dtype=np.int32) - 1, np.int32(-1))
+        categories = pd.Index(values.filter(present).to_pandas())
+        return pd.Categorical.from_codes(renumbered[codes], categories, validate=False)
+
+    def numbers(self, *, strict: bool = True) -> np.ndarray | None:
+        """Floats, with NaN for a missing cell. Other text is refused, or else gives `None`."""
+        if not (pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)):
+            return self.cells.cast(pa.float64(), safe=False).to_numpy()
+        codes, values = self._distinct()
+        text = _cleaned(values)
+        missing = text.str.lower().isin(_MISSING).to_numpy()
+        # A comma before three digits could be a decimal mark or a thousands mark: it stays.
+        text = text.str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
+        text = text.str.replace(r"^([-+]?\d*),(\d{1,2}|\d{4,})$", r"\1.\2", regex=True)
+        numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
+        if (bad := np.isnan(numbers) & ~missing).any():
+            if strict:
+                self._refuse(codes, values, bad, "is not a number.")
+            if np.isnan(numbers).all():
+                return None
+        return numbers[codes]
+
+    def times(self, needed: np.ndarray, time_format: str | None) -> np.ndarray:
+        """Numbers as they are, and dates as nanoseconds. Rows that are `needed` must have one."""
+        cells = self.cells
+        if pa.types.is_temporal(cells.type):
+            cells = cells.cast(pa.timestamp("us")) if pa.types.is_date(cells.type) else cells
+            cells = cells.cast(pa.int64())
+        if not time_format and not cells.null_count:
+            try:
+                return cells.cast(pa.int64()).to_numpy()
+            except pa.ArrowInvalid:
+                pass
+        self.cells = cells.cast(pa.string())
+        codes, values = self._distinct()
+        used = np.bincount(codes[needed], minlength=len(values)) > 0
+        text = _cleaned(values)
+        if (bad := used & text.str.lower().isin(_MISSING).to_numpy()).any():
+            self._refuse(codes, values, bad, "is missing, and the rows are ordered by time.")
+        text = text.where(used, text[used].iloc[0] if used.any() else "0")
+
+        numbers = pd.to_numeric(text, errors="coerce")
+        if not time_format and numbers.notna().any():
+            if numbers.isna().any():
+                self._refuse(codes, values, used & numbers.isna().to_numpy(), "is not a number.")
+            return numbers.to_numpy()[codes]
+        readings = [_dates(text, form) for form in _formats(text.iloc[0], time_format)]
+        whole = [dates for dates in readings if dates.notna().all()]
+        advice = "Give --time_format, such as '%d/%m/%Y %H:%M'."
+        if not whole:
+            closest = min(readings, key=lambda dates: dates.isna().sum())
+            self._refuse(codes, values, used & closest.isna().to_numpy(), f"is no date. {advice}")
+        if (bad := (whole[0] != whole[-1]).to_numpy()).any():
+            self._refuse(codes, values, used & bad, f"could be day first or month first. {advice}")
+        return whole[0].astype("int64").to_numpy()[codes]
+
+
+def _cleaned(values: pa.Array) -> pd.Series:
+    return pc.utf8_trim_whitespace(values.fill_null("")).to_pandas()
+
+
+def _formats(example: str, chosen: str | None) -> list[str]:
+    if chosen or (example[:4].isdigit() and example[4:5] == "-"):
+        return [chosen or "ISO8601"]
+    day_first = (False,) if example[:4].isdigit() else (False, True)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        guesses = [guess_datetime_format(example, dayfirst=first) for first in day_first]
+    return list(dict.fromkeys(guess or "ISO8601" for guess in guesses))
+
+
+def _dates(text: pd.Series, form: str) -> pd.Series:
+    try:
+        return pd.to_datetime(text, format=form, utc=True, errors="coerce")
+    except ValueError as error:
+        raise UserError(f"Bad value {form!r} for time_format: {error}") from None

@@ -1,0 +1,140 @@
+"""RecBole's `Dataset` with the same ids and splits, but whole-array filters and no repeats."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+
+from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.interactions import Account
+from nlgcl_recbole.data.pairs import pair_columns
+from nlgcl_recbole.host import rules
+from nlgcl_recbole.host.errors import UserError
+
+
+def _codes(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return column.cat.codes.to_numpy()
+    return pd.factorize(column)[0]
+
+
+class PairDataset(Dataset):
+    """What RecBole's own entry points use for our models: it keeps RecBole's reader."""
+
+    inter_feat: Any
+    file_size_list: list[int]
+
+    def __init__(self, config: Config) -> None:
+        self.account = Account()
+        super().__init__(config)
+
+    def _download(self) -> None:
+        config = self.config
+        folder = Path(self.dataset_path)
+        catalogue.fetch(self.dataset_name, folder, config["download_url"], config["show_progress"])
+
+    def _keep(self, rows: np.ndarray, reason: str) -> None:
+        if not rows.all():
+            self.account.drop(reason, len(rows) - np.count_nonzero(rows))
+            self.inter_feat = self.inter_feat[rows].reset_index(drop=True)
+
+    def _first_of_each_pair(self, order: np.ndarray | slice = slice(None)) -> np.ndarray:
+        users, items = (_codes(self.inter_feat[f]) for f in (self.uid_field, self.iid_field))
+        keys = users.astype(np.int64) * (int(items.max(initial=0)) + 2) + items
+        first = np.ones(len(keys), bool)
+        # Sorting is several times as fast as hashing, and most tables have no repeats.
+        if not np.diff(np.sort(keys)).all():
+            first[order] = ~pd.Series(keys[order]).duplicated().to_numpy()
+        return first
+
+    def _data_processing(self) -> None:
+        if self.benchmark_filename_list is not None:
+            self._drop_repeats_across_files()
+        super()._data_processing()
+
+    def _drop_repeats_across_files(self) -> None:
+        """The earlier file keeps the pair, so the test file never changes the training pairs."""
+        first = self._first_of_each_pair()
+        parts = np.split(first, np.cumsum(self.file_size_list)[:-1])
+        self.file_size_list = [int(part.sum()) for part in parts]
+        self._keep(first, "a repeated pair, or one that an earlier file of the split holds")
+
+    def _filter_by_inter_num(self) -> None:
+        """Repeats go first, keeping the earliest, so that the k-core counts distinct pairs."""
+        order: np.ndarray | slice = slice(None)
+        if self.time_field in self.inter_feat:
+            order = np.argsort(self.inter_feat[self.time_field].to_numpy(), kind="stable")
+        self._keep(self._first_of_each_pair(order), "a repeated pair")
+
+        sides = [
+            (field, feat, self._parse_intervals_str(self.config[f"{side}_inter_num_interval"]))
+            for side, field, feat in (
+                ("user", self.uid_field, self.user_feat),
+                ("item", self.iid_field, self.item_feat),
+            )
+        ]
+        bounded = [(_codes(self.inter_feat[f]), bounds) for f, _, bounds in sides if bounds]
+        rows = np.arange(len(self.inter_feat))
+        while bounded and len(rows):
+            allowed = [self._within_intervals(np.bincount(ids), b)[ids] for ids, b in bounded]
+            if (kept := np.logical_and.reduce(allowed)).all():
+                break
+            rows, bounded = rows[kept], [(ids[kept], bounds) for ids, bounds in bounded]
+        kept = np.zeros(len(self.inter_feat), bool)
+        kept[rows] = True
+        before = self.inter_feat
+        self._keep(kept, "its user or item has too few pairs, or too many")
+        for field, feat, bounds in sides:
+            if feat is not None and bounds:
+                gone = ~feat[field].isin(self.inter_feat[field])
+                if bounds[0][1] <= 0:
+                    gone &= feat[field].isin(before[field])
+                feat.drop(feat.index[gone], inplace=True)
+
+    def split_by_ratio(self, ratios: list[float], group_by: str | None = None) -> list[Dataset]:
+        if group_by is None:
+            return super().split_by_ratio(ratios)
+        ratios = [ratio / sum(ratios) for ratio in ratios]
+        groups = pd.factorize(self.inter_feat[group_by].numpy())[0]
+        # A stable order by group: sorting packed integers is faster than an argsort.
+        order = np.sort(groups << 32 | np.arange(len(groups))) & 0xFFFFFFFF
+        sizes = np.bincount(groups)
+        distinct, which = np.unique(sizes, return_inverse=True)
+        cuts = [[0, *self._calcu_split_ids(int(size), ratios), size] for size in distinct]
+        labels = np.tile(np.arange(len(ratios), dtype=np.int8), len(sizes))
+        part = labels.repeat(np.diff(cuts)[which].ravel())
+        self._drop_unused_col()
+        columns = self.inter_feat.interaction.items()
+        return [
+            self.copy(Interaction({name: column[rows] for name, column in columns}))
+            for rows in (torch.from_numpy(order[part == index]) for index in range(len(ratios)))
+        ]
+
+    def build(self) -> list[Dataset]:
+        """Train, valid and test. It also settles the settings that the preset derives."""
+        parts = super().build()
+        if len(parts) == 2:
+            parts = [*self._hold_out_validation(parts[0]), parts[1]]
+        users, items = pair_columns(parts[0])
+        if not len(users):
+            raise UserError("The training part of the split is empty.")
+        counts = (np.count_nonzero(np.bincount(ids)) for ids in (users, items))
+        if self.config["preset"]:
+            settings = self.config.final_config_dict
+            settings |= rules.derive(settings, len(users), *map(int, counts))
+        return parts
+
+    def _hold_out_validation(self, train: "PairDataset") -> list[Dataset]:
+        args = self.config["eval_args"]
+        if args["order"] == "TO":
+            train.sort(by=self.time_field)
+        else:
+            train.shuffle()
+        if "LS" in args["split"]:
+            return train.leave_one_out(self.uid_field, "valid_only")[:2]
+        return train.split_by_ratio(next(iter(args["split"].values()))[:2], self.uid_field)

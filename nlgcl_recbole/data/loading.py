@@ -1,0 +1,178 @@
+"""The dataset behind our own commands: `PairDataset`, fed by our table reader."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from pandas.api.types import union_categoricals
+from recbole.config import Config
+from recbole.data.interaction import Interaction
+from recbole.utils import FeatureSource, FeatureType
+
+from nlgcl_recbole.data import columns
+from nlgcl_recbole.data.catalogue import Source
+from nlgcl_recbole.data.dataset import PairDataset
+from nlgcl_recbole.data.interactions import Request, read_columns, read_interactions
+from nlgcl_recbole.data.tables import open_table
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.schema import DataSettings, TableSettings
+from nlgcl_recbole.host.settings import check
+
+_FIELD_KEYS = {
+    "user": "USER_ID_FIELD",
+    "item": "ITEM_ID_FIELD",
+    "rating": "RATING_FIELD",
+    "time": "TIME_FIELD",
+}
+_STOCK_FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "time": "timestamp"}
+
+
+def table_settings(settings: DataSettings) -> TableSettings:
+    """RecBole's `ITEM_ID_FIELD` and its kin name a column, just as `item_col` does."""
+    values = settings.model_dump()
+    for role, key in _FIELD_KEYS.items():
+        if values[key] != _STOCK_FIELDS[role]:
+            values[f"{role}_col"] = values[f"{role}_col"] or values[key]
+    return check(TableSettings, values)
+
+
+class TableDataset(PairDataset):
+    """It loads the ids, and only those other columns that a filter or the split needs."""
+
+    def __init__(self, config: Config, source: Source) -> None:
+        self.source = source
+        self.settings = check(DataSettings, config.final_config_dict)
+        self.role_fields = {role: config[key] for role, key in _FIELD_KEYS.items()}
+        super().__init__(config)
+
+    def _load_data(self, token: str, dataset_path: str) -> None:
+        settings, fields = self.settings, self.role_fields
+        filters = {
+            name: isinstance(rule, str) for name, rule in (settings.val_interval or {}).items()
+        }
+        loaded = (settings.load_col or {}).get("inter", ())
+        request = Request(
+            time=settings.eval_args.order == "TO"
+            or fields["time"] in filters
+            or (settings.rm_dup_inter is not None and fields["time"] in loaded),
+            rating=fields["rating"] in filters,
+            others={name: kind for name, kind in filters.items() if name not in fields.values()},
+        )
+        names = fields | {f"other {name}": name for name in request.others}
+        frames = [
+            read_interactions(table, table_settings(settings), self.account, request)
+            for table in self.source.tables
+        ]
+        self.inter_feat = _joined(frames).rename(columns=names)
+        self.benchmark_filename_list = None
+        if len(frames) > 1:
+            self.benchmark_filename_list = list(map(str, self.source.tables))
+            self._file_of_row = np.arange(len(frames)).repeat([len(frame) for frame in frames])
+        self._describe(self.inter_feat, FeatureSource.INTERACTION)
+        self.user_feat = self._side_file("user", request)
+        self.item_feat = self._side_file("item", request)
+        for name in filters:
+            if name not in self.field2type:
+                raise UserError(f"val_interval filters by {name!r}, and there is no such column.")
+
+    def _describe(self, frame: pd.DataFrame, source: FeatureSource) -> None:
+        for name, column in frame.items():
+            is_text = isinstance(column.dtype, pd.CategoricalDtype)
+            kind = FeatureType.TOKEN if is_text else FeatureType.FLOAT
+            self.set_field_property(name, kind, source, 1)
+
+    def _side_file(self, role: str, request: Request) -> pd.DataFrame | None:
+        """`NAME.user` or `NAME.item`, if `load_col` asks for it. It can filter, and add ids."""
+        first = self.source.tables[0]
+        if role not in (self.settings.load_col or {}) or not isinstance(first, Path):
+            return None
+        path = first.with_name(f"{first.name.split('.')[0]}.{role}")
+        if not path.exists():
+            return None
+        settings, id_field = table_settings(self.settings), self.role_fields[role]
+        table = open_table(path, [role], settings)
+        wanted = {
+            name: found[0]
+            for name in request.others
+            if name not in self.field2type and (found := columns.named(table.header, name))
+        }
+        id_index = columns.find(table.name, table.header, role, settings, required=True)
+        assert id_index is not None
+        read = read_columns(table, {id_field: id_index} | wanted)
+        frame = pd.DataFrame(
+            {name: c.numbers() if request.others.get(name) else c.ids() for name, c in read.items()}
+        )
+        self._describe(frame, FeatureSource(role))
+        return frame.dropna(subset=id_field).drop_duplicates(id_field)
+
+    def _data_processing(self) -> None:
+        is_split = self.benchmark_filename_list is not None
+        steps = {
+            "outside val_interval": self._filter_by_field_value,
+            "absent from the .user or .item file": self._filter_inter_by_user_or_item,
+        }
+        if not is_split:
+            steps = {"a repeated pair": self._remove_duplication} | steps
+        for reason, step in steps.items():
+            before = len(self.inter_feat)
+            step()
+            self.account.drop(reason, before - len(self.inter_feat))
+        if is_split:
+            files = self._file_of_row[self.inter_feat.index]
+            self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()
+            self._drop_repeats_across_files()
+        else:
+            self._filter_by_inter_num()
+        if self.inter_feat.empty:
+            cause = "The filters leave nothing" if self.account.rows else "The data has no rows"
+            raise UserError("\n".join([f"{cause} to train on.", *self.account.lines()]))
+
+        self._number_ids(self.uid_field, self.user_feat)
+        self._number_ids(self.iid_field, self.item_feat)
+        self.user_feat = self.item_feat = None
+        self.feat_name_list = ["inter_feat"]
+
+    def _filter_inter_by_user_or_item(self) -> None:
+        if self.user_feat is not None or self.item_feat is not None:
+            super()._filter_inter_by_user_or_item()
+
+    def _number_ids(self, field: str, side: pd.DataFrame | None) -> None:
+        """In order of first appearance, from 1, as RecBole does.
+
+        Ids that only a given test file holds are sorted, so that its order changes nothing.
+        """
+        column = self.inter_feat[field].cat
+        codes, text = column.codes.to_numpy(), column.categories.to_numpy(object)
+        seen = pd.unique(
+            codes[: sum(self.file_size_list[:-1])] if self.benchmark_filename_list else codes
+        )
+        rest = np.setdiff1d(np.flatnonzero(np.bincount(codes)), seen)
+        order = np.concatenate([seen, rest[np.argsort(text[rest])]])
+        number = np.zeros(len(text), np.int64)
+        number[order] = np.arange(1, len(order) + 1)
+        tokens = ["[PAD]", *text[order]]
+        if side is not None:
+            tokens += side[field][~side[field].isin(text[order])].tolist()
+        self.inter_feat[field] = number[codes]
+        self.field2id_token[field] = np.array(tokens, object)
+        self.field2token_id[field] = {token: index for index, token in enumerate(tokens)}
+
+    def _dataframe_to_interaction(self, data: pd.DataFrame) -> Interaction:
+        """Times keep their type: RecBole's float32 would reorder them."""
+        kept = [name for name in (self.uid_field, self.iid_field, self.time_field) if name in data]
+        return Interaction(
+            {name: torch.from_numpy(data[name].to_numpy(copy=True)) for name in kept}
+        )
+
+
+def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
+    if len(frames) == 1:
+        return frames[0]
+    joined: dict[str, Any] = {}
+    for name in set.intersection(*map(set, frames)):
+        parts = [frame[name] for frame in frames]
+        is_text = isinstance(parts[0].dtype, pd.CategoricalDtype)
+        joined[name] = union_categoricals(parts) if is_text else np.concatenate(parts)
+    return pd.DataFrame(joined, copy=False)

@@ -1,0 +1,37 @@
+"""When to save a run's progress, and when it may be taken up again."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from nlgcl_recbole.host.errors import UserError
+
+# These say where the data is or what is shown. The data itself is compared by content.
+_FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url"}
+_WORK_A_SAVE = 30
+
+
+class CheckpointClock:
+    """Saves after the first epoch, and then as often as keeps saving to 3% of the time."""
+
+    def __init__(self) -> None:
+        self.due = 0.0
+
+    def run_if_due(self, save: Callable[[], None]) -> None:
+        if (start := time.perf_counter()) >= self.due:
+            save()
+            end = time.perf_counter()
+            self.due = end + _WORK_A_SAVE * (end - start)
+
+
+def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+    old, new = (plan["config"] | {"refit": plan["refit"]} for plan in (before, now))
+    changes = [
+        f"{key} was {old[key]!r} and is now {new[key]!r}"
+        for key in old
+        if key not in _FREE_TO_CHANGE and old[key] != new[key]
+    ]
+    if before["data"] != now["data"]:
+        changes.insert(0, f"the data has changed ({now['path'] or 'its pairs or their split'})")
+    if changes:
+        raise UserError(f"Cannot resume: {'; '.join(changes)}. To start again, use --overwrite.")

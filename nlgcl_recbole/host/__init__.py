@@ -1,0 +1,1 @@
+"""Settings and their checks, registration with RecBole, and its repairs."""

@@ -1,0 +1,80 @@
+"""A RecBole `Config` made from checked settings, with none of the stock one's side effects."""
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from recbole.config import Config
+from threadpoolctl import threadpool_limits
+
+from nlgcl_recbole.host.errors import UserError
+
+
+class CheckedConfig(Config):
+    """It reads no `sys.argv`, evaluates no strings and leaves `CUDA_VISIBLE_DEVICES` alone."""
+
+    def __init__(self, model: type, dataset: str, values: Mapping[str, Any]) -> None:
+        super().__init__(model, dataset, config_dict=copy.deepcopy(dict(values)))
+        self["data_path"] = values["data_path"]
+        self["threads"] = values["threads"] or torch.get_num_threads()
+
+    def _build_yaml_loader(self) -> None:
+        """The stock method alters PyYAML for the whole process."""
+
+    def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
+        return config_dict
+
+    def _load_cmd_line(self) -> dict[str, Any]:
+        return {}
+
+    def _load_internal_config_dict(self, model: str, model_class: Any, dataset: str) -> None:
+        self.internal_config_dict = {"MODEL_TYPE": model_class.type}
+
+    def _init_device(self) -> None:
+        name = self["device"]
+        if name is None:
+            on_gpu = self["use_gpu"] and self["gpu_id"] and torch.cuda.is_available()
+            name = "cuda" if on_gpu else "cpu"
+        device = torch.device(f"cuda:{self['gpu_id'] or 0}" if name == "cuda" else name)
+        available = getattr(torch, device.type).device_count()
+        if (device.index or 0) >= available:
+            raise UserError(
+                f"There is no device {device}: torch finds {available} of that kind. "
+                "Use --device cpu, or another --gpu_id."
+            )
+        self.final_config_dict |= {"device": device, "single_spec": True, "local_rank": 0}
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def isolated(config: Config) -> Iterator[None]:
+    """Apply the seed and the thread count, and give the caller's own back afterwards."""
+    device = config["device"]
+    on_gpu = device.type == "cuda"
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
+    # Sums on a GPU are atomic, and so differ from run to run, unless torch is told otherwise.
+    switch = on_gpu and config["reproducibility"] and not was_deterministic
+    with (
+        torch.random.fork_rng([device] if on_gpu else []),
+        threadpool_limits(config["threads"], "blas"),
+        torch_threads(config["threads"]),
+    ):
+        torch.manual_seed(config["seed"])
+        if switch:
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            if switch:
+                torch.use_deterministic_algorithms(False)

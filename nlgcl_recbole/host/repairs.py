@@ -1,0 +1,129 @@
+"""What RecBole needs to run on today's libraries. Each repair acts only where it is needed."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+
+def _restore_numpy_aliases() -> None:
+    """RecBole's metrics use `np.float` and its kin, which NumPy removed."""
+    aliases = {"bool": np.bool_, "int": np.int_, "float": np.float64, "complex": np.complex128}
+    aliases |= {"object": np.object_, "str": np.str_, "long": np.int_, "unicode": np.str_}
+    for name, value in aliases.items():
+        if name not in vars(np):
+            setattr(np, name, value)
+
+
+def repair_recbole() -> None:
+    """Make RecBole's own entry points work. Calling it again changes nothing."""
+    repair_config()
+    _restore_dok_update()
+    _import_quick_start()
+    _trust_own_checkpoints()
+    _repair_exhaustive_search()
+
+
+def repair_config() -> None:
+    """`Config` makes its aliases from `np.float_` and others that NumPy 2 removed."""
+    from recbole.config import Config
+
+    _restore_numpy_aliases()
+    if "float_" not in vars(np):
+        Config.compatibility_settings = lambda self: None
+
+
+def _restore_dok_update() -> None:
+    """LightGCN, NGCF and NCL fill their graph through a private method that SciPy removed."""
+    from scipy.sparse import dok_matrix
+
+    if not hasattr(dok_matrix, "_update"):
+        dok_matrix._update = lambda self, entries: self._dict.update(entries)
+
+
+def _import_quick_start() -> None:
+    """`quick_start` imports Ray, which may be absent, or 2.6, which fails under NumPy 2.
+
+    It needs only `tune.report`, and a current Ray refuses that call outside a trial.
+    """
+    if "recbole.quick_start" in sys.modules:
+        return
+    real = sys.modules.pop("ray", None)
+    stand_in: Any = ModuleType("ray")
+    stand_in.tune = ModuleType("ray.tune")
+    stand_in.tune.report = _report_to_ray
+    sys.modules["ray"] = stand_in
+    try:
+        importlib.import_module("recbole.quick_start")
+    finally:
+        del sys.modules["ray"]
+        if real:
+            sys.modules["ray"] = real
+
+
+def _report_to_ray(**metrics: float) -> None:
+    tune = sys.modules.get("ray.tune")
+    if tune and not hasattr(tune, "get_context"):
+        tune.report(**metrics)
+    elif tune and tune.get_context().get_trial_id():
+        tune.report(metrics)
+
+
+class _Patched:
+    """A module with some names replaced, as seen from one other module only."""
+
+    def __init__(self, module: Any, **replaced: Any) -> None:
+        self.__dict__ |= {"_module": module, **replaced}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def _trust_own_checkpoints() -> None:
+    """RecBole pickles its `Config` into checkpoints, which `torch.load` now refuses by default.
+
+    Only RecBole's own loading changes: `torch.load` stays safe for the rest of the process.
+    """
+    import recbole.quick_start
+    import recbole.trainer.trainer
+    import torch
+
+    if isinstance(recbole.trainer.trainer.torch, _Patched):
+        return
+    load = partial(torch.load, weights_only=False)
+    recbole.trainer.trainer.torch = _Patched(torch, load=load)
+    stock = recbole.quick_start.load_data_and_model
+
+    # This function imports torch in its body, so the swap lasts for the call.
+    @wraps(stock)
+    def load_data_and_model(model_file: Any) -> Any:
+        safe, torch.load = torch.load, load
+        try:
+            return stock(model_file)
+        finally:
+            torch.load = safe
+
+    _rebind(stock, load_data_and_model)
+
+
+def _rebind(old: Callable[..., Any], new: Callable[..., Any]) -> None:
+    """Reach the modules that imported a function by name before it was repaired."""
+    for module in list(sys.modules.values()):
+        if isinstance(module, ModuleType) and vars(module).get(old.__name__) is old:
+            setattr(module, old.__name__, new)
+
+
+def _repair_exhaustive_search() -> None:
+    """The search hands hyperopt a `RandomState`; from 0.2.7 on it expects a `Generator`."""
+    from importlib.metadata import version
+
+    from recbole.trainer import hyper_tuning
+
+    if find_spec("hyperopt") and tuple(map(int, version("hyperopt").split(".")[:3])) >= (0, 2, 7):
+        random = _Patched(np.random, RandomState=np.random.default_rng)
+        hyper_tuning.np = _Patched(np, random=random)

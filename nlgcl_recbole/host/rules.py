@@ -1,0 +1,48 @@
+"""Settings that a preset derives from statistics of the training pairs.
+
+A rule is a power law: `value · Π (statistic / reference)^exponent`, kept `within` two bounds.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from nlgcl_recbole.host import properties
+
+
+class Provisional:
+    """Marks a value that nobody chose. It stands in until the training pairs are known."""
+
+
+class ProvisionalInt(int, Provisional):
+    pass
+
+
+class ProvisionalFloat(float, Provisional):
+    pass
+
+
+def provisional_values(rules: Mapping[str, Any]) -> dict[str, Provisional]:
+    return {
+        key: (ProvisionalInt if isinstance(rule["value"], int) else ProvisionalFloat)(rule["value"])
+        for key, rule in rules.items()
+    }
+
+
+def derive(settings: Mapping[str, Any], pairs: int, users: int, items: int) -> dict[str, Any]:
+    """Final values for the provisional settings. `users` and `items` count those with a pair."""
+    known = {"pairs": pairs, "user_degree": pairs / users, "item_degree": pairs / items}
+    known |= {"density": pairs / (users * items), **settings}
+    derived = {}
+    for key, rule in properties.ours(f"preset/{settings['preset']}").get("rules", {}).items():
+        if not isinstance(settings[key], Provisional):
+            continue
+        value = rule["value"]
+        for statistic, (reference, exponent) in rule["scale"].items():
+            value *= (known[statistic] / reference) ** exponent
+        value = min(max(value, rule["within"][0]), rule["within"][1])
+        value = round(value) if isinstance(rule["value"], int) else float(f"{value:.3g}")
+        if key == "train_batch_size":
+            # Equal batches: a short last one would take a full step on a noisy gradient.
+            value = -(-pairs // max(1, round(pairs / value)))
+        derived[key] = known[key] = value
+    return derived

@@ -1,0 +1,120 @@
+"""Layers of settings, merged and checked before anything heavy is imported."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from nlgcl_recbole.host import properties, rules
+from nlgcl_recbole.host.errors import UserError, suggestion
+from nlgcl_recbole.host.schema import (
+    COMMON_SETTINGS,
+    MODEL_SETTINGS,
+    UNSUPPORTED_KEYS,
+    Checked,
+    TableSettings,
+)
+
+S = TypeVar("S", bound=Checked)
+
+# A part of one of these leaves its other parts as they were.
+_MERGED_KEYS = ("eval_args", "train_neg_sample_args")
+
+
+@dataclass
+class Settings:
+    values: dict[str, Any]
+    # What the user set, in a config file or directly.
+    given: dict[str, Any]
+    # Given keys that only RecBole's own entry points use.
+    idle: list[str]
+
+
+def _choice(kind: str, name: Any) -> str:
+    known = properties.names(kind)
+    for option in known:
+        if option.casefold() == str(name).casefold():
+            return option
+    raise UserError(f"Unknown {kind} {name!r}: the choices are {', '.join(known)}.")
+
+
+def model_defaults(model: str, preset: str | None) -> dict[str, Any]:
+    """Our defaults for a model under a preset, without RecBole's."""
+    overall = properties.ours("overall")
+    preset = _choice("preset", preset or overall["preset"])
+    recipe = properties.ours(f"preset/{preset}")
+    provisional = rules.provisional_values(recipe.pop("rules", {}))
+    chosen = {"model": model, "preset": preset}
+    return overall | properties.ours(f"model/{model}") | recipe | provisional | chosen
+
+
+def check(schema: type[S], values: Mapping[str, Any]) -> S:
+    """Validate the keys that `schema` knows."""
+    try:
+        return schema.model_validate({k: values[k] for k in schema.model_fields if k in values})
+    except ValidationError as error:
+        first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        if not first["loc"]:
+            raise UserError(f"Bad settings: {reason}.") from None
+        key, *inner = first["loc"]
+        part = f"{inner[0]}: " if inner and key in (*_MERGED_KEYS, "clip_grad_norm") else ""
+        raise UserError(f"Bad value {values.get(str(key))!r} for {key}: {part}{reason}.") from None
+
+
+def table_options(given: Mapping[str, Any]) -> TableSettings:
+    _refuse_unknown(given, set(TableSettings.model_fields))
+    return check(TableSettings, given)
+
+
+def _refuse_unknown(given: Mapping[str, Any], known: set[str]) -> None:
+    for key in given:
+        if key not in known:
+            raise UserError(f"Unknown setting {key}.{suggestion(key, known)}")
+
+
+def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    for key, value in layer.items():
+        if key in _MERGED_KEYS and isinstance(value, dict) and isinstance(base.get(key), dict):
+            value = base[key] | value
+        base[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def resolve(*layers: Mapping[str, Any]) -> Settings:
+    """Later wins: defaults, preset, data set, then each of the user's `layers`."""
+    given: dict[str, Any] = {}
+    for layer in layers:
+        _merge(given, layer)
+
+    model = _choice("model", given.get("model", properties.ours("overall")["model"]))
+    stock = properties.recboles("overall") | properties.recboles("dataset/sample")
+    # RecBole-GNN's one key: the authors' files may hold it.
+    stock["enable_sparse"] = None
+    values = stock | {"dataset": None} | model_defaults(model, given.get("preset"))
+    entry = properties.dataset_entry(str(given.get("dataset")))
+    entry.pop("catalogue", None)
+    values |= entry.pop("presets", {}).get(values["preset"], {}) | entry
+
+    schemas = (*COMMON_SETTINGS, MODEL_SETTINGS[model])
+    used = {key for schema in schemas for key in schema.model_fields}
+    _refuse_unknown(given, used | set(values))
+    for key, value in given.items():
+        if key in UNSUPPORTED_KEYS and value != stock[key]:
+            raise UserError(f"{key} cannot be set: {UNSUPPORTED_KEYS[key]}.")
+    _merge(values, {key: given[key] for key in used - {"model", "preset"} if key in given})
+
+    provisional = {k: v for k, v in values.items() if isinstance(v, rules.Provisional)}
+    for schema in schemas:
+        values |= check(schema, values).model_dump()
+    idle = [key for key in given if key not in used and key not in UNSUPPORTED_KEYS]
+    plain = {key: values[key] for key in given if key in used}
+    return Settings(values | provisional, plain, idle)
+
+
+def recorded(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that bear on a run, as plain data that `resolve` accepts."""
+    schemas = (*COMMON_SETTINGS, MODEL_SETTINGS[values["model"]])
+    values = {**values, "device": str(values["device"])}
+    return {key: value for s in schemas for key, value in check(s, values).model_dump().items()}

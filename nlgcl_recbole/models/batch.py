@@ -1,0 +1,35 @@
+"""A batch of triples, expressed over its distinct nodes."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Batch(NamedTuple):
+    """`users`, `items` and `negatives` index `nodes`, which is `None` for all of the graph."""
+
+    nodes: Tensor | None
+    users: Tensor
+    items: Tensor
+    negatives: Tensor
+
+    @property
+    def size(self) -> int:
+        return len(self.users)
+
+    def compact(self, n_nodes: int) -> "Batch":
+        """The same triples over only the nodes that they use."""
+        columns = self.users, self.items, self.negatives
+        used = torch.zeros(n_nodes, dtype=torch.bool, device=self.users.device)
+        for column in columns:
+            used.index_fill_(0, column, True)
+        slot = used.cumsum(0) - 1
+        return Batch(used.nonzero()[:, 0], *(slot.index_select(0, column) for column in columns))
+
+
+def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """Sorted distinct ids and their counts; counting is faster than `torch.unique`'s sort."""
+    counts = torch.bincount(ids)
+    present = counts.nonzero()[:, 0]
+    return present, counts.index_select(0, present)

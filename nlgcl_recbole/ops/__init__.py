@@ -1,0 +1,1 @@
+"""The fast operations. `interface.Ops` defines them; `numba` and `torch` implement them."""

@@ -1,0 +1,97 @@
+"""What every back end computes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+from torch import Tensor
+
+from nlgcl_recbole.ops.graph import Graph
+
+
+class Propagated(NamedTuple):
+    """`E⁰ … Eᴸ` and their mean `Z`, each `[rows, d]`."""
+
+    layers: Sequence[Tensor]
+    mean: Tensor
+
+
+@dataclass
+class Positives:
+    """Weighted pairs of an anchor row and a candidate row. Pairs may repeat."""
+
+    anchors: Tensor
+    partners: Tensor
+    weights: Tensor
+    # A back end's index of these pairs, kept because every layer uses the same ones.
+    index: Any = field(default=None, repr=False)
+
+
+class Softmax(NamedTuple):
+    """Distinct `anchors` `[A]` with `weights` `[A]`, against `candidates` `[K, M]`.
+
+    The anchors are cut into `K` runs of `⌈A / K⌉`, and run `k` meets row `k` of the candidates.
+    Each candidate counts `counts[k, m]` times, or once.
+    """
+
+    anchors: Tensor
+    weights: Tensor
+    candidates: Tensor
+    counts: Tensor | None = None
+
+    @property
+    def run_length(self) -> int:
+        return max(1, -(-len(self.anchors) // len(self.candidates)))
+
+
+class AdamStep(NamedTuple):
+    """The scalars of one update; `number` starts at 1."""
+
+    number: int
+    rate: float
+    weight_decay: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    eps: float = 1e-8
+
+
+class Ops(Protocol):
+    def propagate(
+        self, graph: Graph, tables: Sequence[Tensor], n_layers: int, rows: Tensor | None = None
+    ) -> Propagated:
+        """`Eˡ⁺¹ = Â Eˡ`, where `E⁰` stacks `tables`; only `rows`, ascending, are returned."""
+
+    def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        """`table[left[p]] · table[right[p]]` for each `p`."""
+
+    def contrast(
+        self,
+        x: Tensor,
+        y: Tensor,
+        positives: Positives,
+        softmaxes: Sequence[Softmax],
+        temperature: float,
+    ) -> Tensor:
+        """A weighted sum of InfoNCE terms, with anchors from `x` and candidates from `y`:
+
+            Σ_softmaxes Σ_a w_a log Σ_c count_c exp s(a, c)  −  Σ_positives w_p s(a_p, c_p)
+
+        where `s(a, c) = cos(x_a, y_c) / temperature`. It never holds anchors × candidates.
+        """
+
+    def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
+        """Update `weight` and its two moments in place, as `torch.optim.Adam` does."""
+
+    def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
+        """`average += share · (weight − average)`, in place."""
+
+    def top_k(
+        self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's `k` best items and their scores, best first.
+
+        Item 0 (padding) and the items in the query's row of `masked` are left out. Where fewer
+        than `k` remain, the row ends in item 0 with a score of `−inf`.
+        """

@@ -1,0 +1,1 @@
+"""The CPU back end. Only `backend` imports torch; the kernels work on NumPy arrays."""

@@ -1,0 +1,247 @@
+"""The numba kernels as autograd functions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
+from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
+from nlgcl_recbole.ops.numba.runtime import Buffers, Workers, serial_blas
+from nlgcl_recbole.ops.numba.sparse import Array, Csr
+
+# Writing a row costs about as much as reading this many neighbours.
+_ROW_COST = 4
+
+
+def _array(tensor: Tensor) -> Array:
+    return tensor.detach().contiguous().numpy()
+
+
+def _flat(tensor: Tensor) -> Array:
+    """A view to write through, never a copy."""
+    return tensor.detach().view(-1).numpy()
+
+
+def _load(entries: Array) -> Array:
+    """The cumulative work of sparse rows with this many entries each."""
+    return np.concatenate([[0], np.cumsum(entries + _ROW_COST)])
+
+
+class NumbaOps:
+    """`Ops` on a CPU."""
+
+    def __init__(self, threads: int) -> None:
+        self.workers = Workers(threads)
+        self.buffers = Buffers()
+
+    def propagate(
+        self, graph: Graph, tables: Sequence[Tensor], n_layers: int, rows: Tensor | None = None
+    ) -> Propagated:
+        *layers, mean = _Propagate.apply(self, graph, n_layers, rows, *tables)
+        return Propagated(layers, mean)
+
+    def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        return _PairScores.apply(self, table, _array(left), _array(right))
+
+    def contrast(
+        self,
+        x: Tensor,
+        y: Tensor,
+        positives: Positives,
+        softmaxes: Sequence[Softmax],
+        temperature: float,
+    ) -> Tensor:
+        return _Contrast.apply(self, x, y, positives, softmaxes, float(temperature))
+
+    def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
+        rate = step.rate / (1 - step.beta1**step.number)
+        unbias_var = (1 - step.beta2**step.number) ** -0.5
+        scalars = [rate, step.weight_decay, 1 - step.beta1, 1 - step.beta2, unbias_var, step.eps]
+        arrays = _flat(weight), _array(grad).ravel(), _flat(mean), _flat(var)
+        self.workers.evenly(
+            update.adam, weight.numel(), 4, *arrays, np.array(scalars, arrays[0].dtype)
+        )
+        torch.autograd.graph.increment_version(weight)
+
+    def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
+        self.workers.evenly(update.blend, weight.numel(), 2, _flat(average), _flat(weight), share)
+
+    def top_k(
+        self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
+    ) -> tuple[Array, Array]:
+        ranker = topk.Ranker(_array(items), self.workers)
+        return ranker.top_k(_array(queries), masked.sorted_indices(), np.arange(len(queries)), k)
+
+    def rows_like(self, x: Array, n_rows: int) -> Array:
+        return self.buffers.empty((n_rows, x.shape[1]), x.dtype)
+
+    def take(self, x: Array, rows: Array, out: Array) -> Array:
+        self.workers.evenly(sparse.take_rows, len(rows), x.shape[1], x, rows, out)
+        return out
+
+    def product(self, matrix: Csr, rows: Array, load: Array, x: Array) -> Array:
+        out = self.rows_like(x, len(rows))
+        self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, x, out)
+        return out
+
+
+class _Propagate(torch.autograd.Function):
+    """The last layer is computed at `rows` alone, and its gradient starts from them alone."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, ops: NumbaOps, graph: Graph, n_layers: int, rows: Tensor | None, *tables: Tensor
+    ) -> tuple[Tensor, ...]:
+        matrix = Csr(graph.indptr, graph.indices, _array(graph.weights(tables[0].dtype)))
+        nodes = graph.cached("nodes", lambda: np.arange(graph.n_nodes))
+        load = graph.cached("load", lambda: _load(graph.degree))
+        wanted = nodes if rows is None else _array(rows)
+        # With every node wanted, a compact layer must not be mistaken for a whole one.
+        if len(wanted) == len(nodes) and not np.array_equal(wanted, nodes):
+            raise ValueError("`rows` must be in ascending order")
+
+        layer, start = ops.rows_like(_array(tables[0]), len(nodes)), 0
+        for table in tables:
+            ops.take(_array(table), nodes[: len(table)], layer[start : start + len(table)])
+            start += len(table)
+        layers = []
+        for depth in range(1, n_layers + 2):
+            if len(layer) == len(wanted):
+                layers.append(layer)
+            else:
+                layers.append(ops.take(layer, wanted, ops.rows_like(layer, len(wanted))))
+            if depth < n_layers:
+                layer = ops.product(matrix, nodes, load, layer)
+            elif depth == n_layers:
+                layer = ops.product(matrix, wanted, _load(graph.degree[wanted]), layer)
+        mean = ops.rows_like(layer, len(wanted))
+        ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)
+
+        ctx.set_materialize_grads(False)
+        ctx.state = ops, matrix, load, wanted, [len(table) for table in tables]
+        return tuple(torch.from_numpy(array) for array in (*layers, mean))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        ops, matrix, load, wanted, sizes = ctx.state
+        n_nodes, share = sum(sizes), 1 / (len(grads) - 1)
+        some = _array(next(grad for grad in grads if grad is not None))
+        *of_layers, of_mean = (some[:0] if grad is None else _array(grad) for grad in grads)
+        of_mean = of_mean if len(of_mean) else np.zeros_like(some)
+        slot = np.full(n_nodes, -1, np.int32)
+        slot[wanted] = np.arange(len(wanted))
+
+        top = of_layers.pop()
+        above = ops.rows_like(some, len(some))
+        terms = (1.0, top.ravel()) if len(top) else (0.0, of_mean.ravel())
+        ops.workers.evenly(
+            sparse.combine, above.size, 1, *terms, share, of_mean.ravel(), above.ravel()
+        )
+        for of_layer in reversed(of_layers):
+            out = ops.rows_like(some, n_nodes)
+            arguments = matrix, slot, above, of_layer, of_mean, share, out
+            ops.workers.by_load(sparse.horner_step, load, out.shape[1], *arguments)
+            above = out
+        return None, None, None, None, *torch.from_numpy(above).split(sizes)
+
+
+class _PairScores(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, ops: NumbaOps, table: Tensor, left: Array, right: Array) -> Tensor:
+        x = _array(table)
+        scores = np.empty(len(left), x.dtype)
+        ops.workers.evenly(sparse.pair_dots, len(left), x.shape[1], x, left, right, scores)
+        ctx.save_for_backward(table)
+        ctx.state = ops, left, right
+        return torch.from_numpy(scores)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        ops, left, right = ctx.state
+        x = _array(ctx.saved_tensors[0])
+        ends = np.concatenate([left, right]), np.concatenate([right, left])
+        matrix = sparse.group_by_row(len(x), *ends, np.tile(_array(grad), 2))
+        out = ops.product(matrix, np.arange(len(x)), _load(np.diff(matrix.indptr)), x)
+        return None, torch.from_numpy(out), None, None
+
+
+def _jobs(softmax: Softmax, threads: int) -> Array:
+    """Cut the anchors into rows of (first, last, group), enough to keep each thread busy."""
+    n, run = len(softmax.anchors), softmax.run_length
+    groups = -(-n // run)
+    parts = 1 if groups >= 8 * threads else threads
+    firsts = np.arange(groups)[:, None] * run
+    cuts = firsts + np.minimum(run, n - firsts) * np.arange(parts + 1) // parts
+    group = np.repeat(np.arange(groups), parts)
+    return np.stack([cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), group], axis=1)
+
+
+class _Contrast(torch.autograd.Function):
+    """The gradients are made on the way forward, while each tile is at hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        ops: NumbaOps,
+        x_tensor: Tensor,
+        y_tensor: Tensor,
+        positives: Positives,
+        softmaxes: Sequence[Softmax],
+        temperature: float,
+    ) -> Tensor:
+        x, y = _array(x_tensor), _array(y_tensor)
+        width, workers = x.shape[1], ops.workers
+        x_inverse, y_inverse = np.empty(len(x), x.dtype), np.empty(len(y), y.dtype)
+        x_grad, y_grad = ops.rows_like(x, len(x)), ops.rows_like(y, len(y))
+        workers.evenly(contrast.begin, len(x), width, x, x_inverse, x_grad)
+        workers.evenly(contrast.begin, len(y), width, y, y_inverse, y_grad)
+
+        value = 0.0
+        for softmax in softmaxes:
+            candidates, jobs = _array(softmax.candidates), _jobs(softmax, workers.threads)
+            counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
+            values = np.empty(len(jobs))
+            grads = ops.buffers.empty((len(jobs), candidates.shape[1], width), x.dtype)
+            with serial_blas():
+                workers.by_load(
+                    contrast.softmax_jobs,
+                    np.append(0, jobs[:, 1]),
+                    candidates.shape[1] * width,
+                    *(x, x_inverse, y, y_inverse),
+                    *(_array(softmax.anchors), _array(softmax.weights)),
+                    *(candidates, counts.astype(x.dtype), jobs, temperature),
+                    *(values, x_grad, grads),
+                )
+            contrast.add_candidate_grads(candidates, jobs, grads, y_grad)
+            value += values.sum()
+
+        if positives.index is None:
+            a, b, w = map(_array, (positives.anchors, positives.partners, positives.weights))
+            matrices = sparse.group_by_row(len(x), a, b, w), sparse.group_by_row(len(y), b, a, w)
+            positives.index = [(matrix, _load(np.diff(matrix.indptr))) for matrix in matrices]
+        sides = (x, x_inverse, y, y_inverse), (y, y_inverse, x, x_inverse)
+        for (matrix, load), side, grad in zip(
+            positives.index, sides, (x_grad, y_grad), strict=True
+        ):
+            pulls = np.empty(len(grad))
+            workers.by_load(
+                contrast.finish_gradient, load, width, matrix, *side, temperature, grad, pulls
+            )
+        ctx.save_for_backward(torch.from_numpy(x_grad), torch.from_numpy(y_grad))
+        # Either side's pulls add up to the positives' whole term.
+        return x_tensor.new_tensor(value + pulls.sum())
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        # Callers fold their weight into the terms, which spares two passes here.
+        grads = ctx.saved_tensors if grad == 1 else [saved * grad for saved in ctx.saved_tensors]
+        return None, *grads, None, None, None

@@ -1,0 +1,108 @@
+"""Compilation, threads and memory for the kernels.
+
+Kernels release the GIL and run on plain Python threads. Against numba's `parallel=True`, that
+compiles several times as fast, and starts no second OpenMP pool to spin against torch's.
+"""
+
+import os
+import weakref
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import pairwise
+from typing import Any
+
+import numba
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+# No `nnan` or `ninf`: a diverged weight must stay visible.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+kernel: Any = partial(numba.njit, nogil=True, cache=True, error_model="numpy", fastmath=_FAST_MATH)
+inlined: Any = kernel(inline="always")
+
+# Below this many multiplications, waking a thread costs more than it saves.
+_WORTH_A_THREAD = 400_000
+_CACHE_LINE = 64
+
+
+@cache
+def _executor(workers: int, process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because a forked child inherits no threads."""
+    return ThreadPoolExecutor(workers, thread_name_prefix="nlgcl")
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    # numba's products go through SciPy's BLAS, which must be loaded to be found.
+    import scipy.linalg.cython_blas  # noqa: F401
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Each of our threads calls BLAS on its own tile."""
+    with _blas().limit(limits=1):
+        yield
+
+
+class Workers:
+    """Runs `kernel(start, stop, *args)` over fixed shares of a range, so that results repeat."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+
+    def _shares(self, work: int) -> int:
+        return max(1, min(self.threads, work // _WORTH_A_THREAD))
+
+    def evenly(self, function: Callable[..., Any], n: int, cost: int, *args: Any) -> None:
+        """Each of the `n` rows takes about `cost` multiplications."""
+        shares = max(1, min(self._shares(n * cost), n))
+        self._run(function, [n * share // shares for share in range(shares + 1)], args)
+
+    def by_load(
+        self, function: Callable[..., Any], load: np.ndarray, cost: int, *args: Any
+    ) -> None:
+        """`load` is cumulative and starts at 0, as a CSR matrix's `indptr` does."""
+        shares = self._shares(int(load[-1]) * cost)
+        cuts = np.searchsorted(load, np.arange(1, shares) * int(load[-1]) // shares)
+        self._run(function, [0, *cuts.tolist(), len(load) - 1], args)
+
+    def _run(self, function: Callable[..., Any], bounds: Sequence[int], args: tuple) -> None:
+        others = [
+            _executor(self.threads - 1, os.getpid()).submit(function, start, stop, *args)
+            for start, stop in pairwise(bounds[1:])
+        ]
+        try:
+            function(bounds[0], bounds[1], *args)
+        finally:
+            wait(others)
+        for other in others:
+            other.result()
+
+
+class Buffers:
+    """Aligned arrays whose memory is reused once they are dropped.
+
+    The system allocator returns large blocks to the kernel, and faulting them in again at each
+    step costs more than the arithmetic. A slice does not keep a buffer reserved; a tensor does.
+    """
+
+    def __init__(self) -> None:
+        self._free: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+        size = int(np.prod(shape)) * dtype.itemsize
+        capacity = 1 << size.bit_length()
+        free = self._free[capacity]
+        block = free.pop() if free else np.empty(capacity + _CACHE_LINE, np.uint8)
+        start = -block.ctypes.data % _CACHE_LINE
+        array = block[start : start + size].view(dtype).reshape(shape)
+        weakref.finalize(array, free.append, block)
+        return array
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Buffers, ()

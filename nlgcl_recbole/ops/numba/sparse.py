@@ -1,0 +1,144 @@
+"""Sparse products and row-wise kernels. Each handles the rows `start` to `stop`."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from nlgcl_recbole.ops.numba.runtime import inlined, kernel
+
+Array = np.ndarray
+
+
+class Csr(NamedTuple):
+    indptr: Array
+    indices: Array
+    weights: Array
+
+
+@kernel()
+def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Csr:
+    """A stable counting sort of weighted pairs. Repeats stay apart."""
+    indptr = np.zeros(n_rows + 1, np.int64)
+    for row in rows:
+        indptr[row + 1] += 1
+    for row in range(n_rows):
+        indptr[row + 1] += indptr[row]
+    cursor = indptr.copy()
+    indices = np.empty(len(rows), np.int32)
+    ordered = np.empty_like(weights)
+    for pair in range(len(rows)):
+        place = cursor[rows[pair]]
+        cursor[rows[pair]] = place + 1
+        indices[place] = columns[pair]
+        ordered[place] = weights[pair]
+    return Csr(indptr, indices, ordered)
+
+
+@inlined
+def add_rows(out: Array, row: int, x: Array, ids: Array, w: Array, first: int, last: int) -> None:
+    """`out[row] += Σ w[e] · x[ids[e]]`, four at a time to keep several cache misses in flight."""
+    e = first
+    while e + 4 <= last:
+        a, b, c, d = ids[e], ids[e + 1], ids[e + 2], ids[e + 3]
+        wa, wb, wc, wd = w[e], w[e + 1], w[e + 2], w[e + 3]
+        for k in range(x.shape[1]):
+            out[row, k] += wa * x[a, k] + wb * x[b, k] + wc * x[c, k] + wd * x[d, k]
+        e += 4
+    for rest in range(e, last):
+        a, wa = ids[rest], w[rest]
+        for k in range(x.shape[1]):
+            out[row, k] += wa * x[a, k]
+
+
+@kernel()
+def product(start: int, stop: int, matrix: Csr, rows: Array, x: Array, out: Array) -> None:
+    """`out = matrix[rows] @ x`."""
+    indptr, indices, weights = matrix
+    for r in range(start, stop):
+        for k in range(x.shape[1]):
+            out[r, k] = 0
+        add_rows(out, r, x, indices, weights, indptr[rows[r]], indptr[rows[r] + 1])
+
+
+@kernel()
+def horner_step(
+    start: int,
+    stop: int,
+    matrix: Csr,
+    slot: Array,
+    above: Array,
+    of_layer: Array,
+    of_mean: Array,
+    share: float,
+    out: Array,
+) -> None:
+    """`out = matrix @ above + of_layer + share · of_mean`: one layer's gradient.
+
+    `of_layer` (which may be empty) and `of_mean` hold node `v` at row `slot[v]`, and are zero
+    where that is −1. So does `above`, if it has fewer rows than there are nodes.
+    """
+    indptr, indices, weights = matrix
+    compact = len(above) < len(out)
+    ids, w = np.empty(len(above) + 1, np.int32), np.empty(len(above) + 1, weights.dtype)
+    scale = out.dtype.type(share)
+    for v in range(start, stop):
+        own = slot[v]
+        if own < 0:
+            for k in range(out.shape[1]):
+                out[v, k] = 0
+        elif len(of_layer):
+            for k in range(out.shape[1]):
+                out[v, k] = of_layer[own, k] + scale * of_mean[own, k]
+        else:
+            for k in range(out.shape[1]):
+                out[v, k] = scale * of_mean[own, k]
+        if compact:
+            kept = 0
+            for e in range(indptr[v], indptr[v + 1]):
+                ids[kept], w[kept] = slot[indices[e]], weights[e]
+                kept += ids[kept] >= 0
+            add_rows(out, v, above, ids, w, 0, kept)
+        else:
+            add_rows(out, v, above, indices, weights, indptr[v], indptr[v + 1])
+
+
+@kernel()
+def take_rows(start: int, stop: int, x: Array, rows: Array, out: Array) -> None:
+    for r in range(start, stop):
+        row = rows[r]
+        for k in range(x.shape[1]):
+            out[r, k] = x[row, k]
+
+
+@kernel()
+def combine(start: int, stop: int, a: float, x: Array, b: float, y: Array, out: Array) -> None:
+    """`out = a · x + b · y`, on flat arrays; `out` must be neither."""
+    wx, wy = out.dtype.type(a), out.dtype.type(b)
+    x, y, out = x[start:stop], y[start:stop], out[start:stop]
+    for k in range(len(out)):
+        out[k] = wx * x[k] + wy * y[k]
+
+
+@kernel()
+def mean_of(start: int, stop: int, layers: tuple[Array, ...], out: Array) -> None:
+    share = out.dtype.type(1 / len(layers))
+    for r in range(start, stop):
+        for k in range(out.shape[1]):
+            out[r, k] = 0
+        for layer in layers:
+            for k in range(out.shape[1]):
+                out[r, k] += share * layer[r, k]
+
+
+@inlined
+def dot_rows(x: Array, i: int, y: Array, j: int) -> float:
+    total = x.dtype.type(0)
+    for k in range(x.shape[1]):
+        total += x[i, k] * y[j, k]
+    return total
+
+
+@kernel()
+def pair_dots(start: int, stop: int, table: Array, left: Array, right: Array, out: Array) -> None:
+    for p in range(start, stop):
+        out[p] = dot_rows(table, left[p], table, right[p])

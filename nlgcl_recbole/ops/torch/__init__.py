@@ -1,0 +1,1 @@
+"""The portable back end, for CUDA and any other device."""

@@ -1,0 +1,167 @@
+"""`Ops` in plain torch, with PyG's `LGConv`."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import normalize
+from torch_geometric.nn import LGConv
+
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
+
+Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
+
+
+def _tile_rows(columns: int, device: torch.device) -> int:
+    """Rows of a score tile: 8 MiB suits a CPU's cache, and a GPU needs more to stay busy."""
+    return max(1, (1 << (21 if device.type == "cpu" else 24)) // columns)
+
+
+class TorchOps:
+    """`Ops` on any device. `conv(x, edge_index, edge_weight)` replaces `LGConv` if given."""
+
+    def __init__(self, conv: Conv | None = None) -> None:
+        self._own_conv = conv is None
+        self.conv = conv or LGConv(normalize=False)
+
+    def _adjacency(self, graph: Graph, like: Tensor) -> tuple[Tensor, Tensor | None]:
+        weights = graph.weights(like.dtype).to(like.device)
+        if not self._own_conv or like.device.type not in ("cpu", "cuda"):
+            return graph.edge_index(like.device), weights
+        # An edge list makes a message for each edge; a CSR product does not.
+        indptr, indices = (
+            torch.from_numpy(array).to(like.device, torch.int64)
+            for array in (graph.indptr, graph.indices)
+        )
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
+            return torch.sparse_csr_tensor(indptr, indices, weights, [graph.n_nodes] * 2), None
+
+    def propagate(
+        self, graph: Graph, tables: Sequence[Tensor], n_layers: int, rows: Tensor | None = None
+    ) -> Propagated:
+        layers = [first := torch.cat(list(tables))]
+        key = "adjacency", self._own_conv, first.dtype, first.device
+        adjacency = graph.cached(key, lambda: self._adjacency(graph, first))
+        for _ in range(n_layers):
+            layers.append(_Symmetric.apply(layers[-1], lambda x: self.conv(x, *adjacency)))
+        if rows is not None:
+            layers = [layer.index_select(0, rows) for layer in layers]
+        return Propagated(layers, sum(layers[1:], layers[0]) / len(layers))
+
+    def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        return _PairScores.apply(table, table, left, right)
+
+    def contrast(
+        self,
+        x: Tensor,
+        y: Tensor,
+        positives: Positives,
+        softmaxes: Sequence[Softmax],
+        temperature: float,
+    ) -> Tensor:
+        x, y = normalize(x) / temperature, normalize(y)
+        pulls = _PairScores.apply(x, y, positives.anchors, positives.partners)
+        return _LogPartitions.apply(x, y, softmaxes) - pulls @ positives.weights
+
+    @torch.no_grad()
+    def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
+        if step.weight_decay:
+            grad = grad.add(weight, alpha=step.weight_decay)
+        mean.lerp_(grad, 1 - step.beta1)
+        var.mul_(step.beta2).addcmul_(grad, grad, value=1 - step.beta2)
+        spread = var.div(1 - step.beta2**step.number).sqrt_().add_(step.eps)
+        weight.addcdiv_(mean, spread, value=-step.rate / (1 - step.beta1**step.number))
+
+    @torch.no_grad()
+    def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
+        average.lerp_(weight, share)
+
+    @torch.no_grad()
+    def top_k(
+        self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ids = torch.zeros(len(queries), k, dtype=torch.int64, device=queries.device)
+        best = queries.new_full(ids.shape, -torch.inf)
+        tile, found = _tile_rows(len(items), items.device), min(k, len(items))
+        for low in range(0, len(queries), tile):
+            block = slice(low, low + tile)
+            scores = queries[block] @ items.T
+            hidden = masked[block].tocoo()
+            scores[:, 0] = scores[hidden.row, hidden.col] = -torch.inf
+            best[block, :found], ids[block, :found] = scores.topk(found)
+        return ids.masked_fill_(best == -torch.inf, 0).cpu().numpy(), best.cpu().numpy()
+
+
+class _Symmetric(torch.autograd.Function):
+    """A product with a symmetric matrix is its own backward pass, so nothing is transposed."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, product: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.product = product
+        return product(x)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.product(grad.contiguous()), None
+
+
+class _PairScores(torch.autograd.Function):
+    """`x[left] · y[right]` in chunks, keeping none of the gathered rows."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, left: Tensor, right: Tensor) -> Tensor:
+        ctx.save_for_backward(x, y, left, right)
+        ctx.tile = _tile_rows(x.shape[1], x.device)
+        chunks = zip(left.split(ctx.tile), right.split(ctx.tile), strict=True)
+        return torch.cat([(x.index_select(0, a) * y.index_select(0, b)).sum(1) for a, b in chunks])
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, y, left, right = ctx.saved_tensors
+        x_grad, y_grad = torch.zeros_like(x), torch.zeros_like(y)
+        for a, b, g in zip(*(t.split(ctx.tile) for t in (left, right, grad)), strict=True):
+            x_grad.index_add_(0, a, y.index_select(0, b).mul_(g[:, None]))
+            y_grad.index_add_(0, b, x.index_select(0, a).mul_(g[:, None]))
+        return x_grad, y_grad, None, None
+
+
+class _LogPartitions(torch.autograd.Function):
+    """`Σ_a w_a log Σ_c count_c exp(x_a · y_c)`, with the gradients made tile by tile."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, softmaxes: Sequence[Softmax]) -> Tensor:
+        value, x_grad, y_grad = x.new_zeros(()), torch.zeros_like(x), torch.zeros_like(y)
+        for softmax in softmaxes:
+            run, tile = softmax.run_length, _tile_rows(softmax.candidates.shape[1], x.device)
+            runs = zip(softmax.anchors.split(run), softmax.weights.split(run), strict=True)
+            for group, (anchors, weights) in enumerate(runs):
+                candidates = y.index_select(0, softmax.candidates[group])
+                candidate_grad = torch.zeros_like(candidates)
+                for ids, w in zip(anchors.split(tile), weights.split(tile), strict=True):
+                    rows = x.index_select(0, ids)
+                    logits = rows @ candidates.T
+                    shift = logits.amax(1, keepdim=True)
+                    logits.sub_(shift).exp_()
+                    if softmax.counts is not None:
+                        logits.mul_(softmax.counts[group])
+                    total = logits.sum(1, keepdim=True)
+                    value += w @ (total.log() + shift)[:, 0]
+                    scale = w[:, None] / total
+                    x_grad.index_add_(0, ids, (logits @ candidates).mul_(scale))
+                    candidate_grad.addmm_(logits.T, rows.mul_(scale))
+                y_grad.index_add_(0, softmax.candidates[group], candidate_grad)
+        ctx.save_for_backward(x_grad, y_grad)
+        return value
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return *(saved * grad for saved in ctx.saved_tensors), None

@@ -1,0 +1,165 @@
+"""The run folder. `docs/run-folder.md` describes the format."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nlgcl_recbole import __version__
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.serving import files
+from nlgcl_recbole.serving.saved import SavedModel
+
+FORMAT_VERSION = 1
+_KIND = "nlgcl-recbole run"
+
+
+class Progress(NamedTuple):
+    """How far a run has come. A finished one has only its `plan`."""
+
+    plan: dict[str, Any]
+    figures: dict[str, Any] | None
+    trainer: dict[str, Any]
+    arrays: dict[str, np.ndarray] | None
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.marker, self.result = self.path / "run.json", self.path / "result.json"
+        self.model = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.lock = self.path / ".lock"
+
+    @contextmanager
+    def _reading(self, file: Path) -> Iterator[None]:
+        try:
+            yield
+        except UserError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            reason = error if file.exists() else "it is missing"
+            raise UserError(
+                f"{self.path} is damaged: cannot read {file.name} ({reason}). Restore it from a "
+                "copy, or train again with --overwrite."
+            ) from None
+
+    def _read_json(self, file: Path) -> dict[str, Any]:
+        with self._reading(file):
+            content = json.loads(file.read_bytes())
+            if file == self.marker and dict(content).get("kind") != _KIND:
+                raise UserError(f"{self.path} is not a run folder: its run.json is not ours.")
+            if content["format_version"] > FORMAT_VERSION:
+                raise UserError(
+                    f"{self.path} has format version {content['format_version']}, from a newer "
+                    f"release; this one reads up to {FORMAT_VERSION}. Upgrade nlgcl-recbole."
+                )
+        return content
+
+    def check(self) -> None:
+        if not self.path.is_dir():
+            raise UserError(f"There is no run folder {self.path}.")
+        if not self.marker.exists():
+            raise UserError(f"{self.path} is not a run folder: it has no run.json.")
+        self._read_json(self.marker)
+
+    def read_result(self) -> dict[str, Any] | None:
+        """`None` while the run is unfinished."""
+        if not self.result.exists() and self.checkpoint.exists():
+            return None
+        return self._read_json(self.result)
+
+    def read_model(self) -> SavedModel:
+        self.check()
+        if not self.model.exists() and not self.result.exists():
+            raise UserError(
+                f"{self.path} holds no model yet. Run its training command again with --resume."
+            )
+        with self._reading(self.model):
+            return SavedModel.from_arrays(*files.load_arrays(self.model))
+
+    def read_progress(self) -> Progress | None:
+        if self.checkpoint.exists():
+            with self._reading(self.checkpoint):
+                arrays, facts = files.load_arrays(self.checkpoint)
+                return Progress(**facts, arrays=arrays)
+        if not self.result.exists():
+            return None
+        result = self._read_json(self.result)
+        with self._reading(self.result):
+            return Progress(result["plan"] | {"config": result["config"]}, None, {}, None)
+
+    @contextmanager
+    def claimed(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
+        """Hold the folder for one run. The system frees the lock if the process dies."""
+        from filelock import FileLock, Timeout
+
+        is_new = not self.path.exists()
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            self._refuse_foreign(overwrite)
+            lock = FileLock(self.lock).acquire(blocking=False)
+        except Timeout:
+            raise UserError(
+                f"Another run is writing to {self.path}. Choose another --out."
+            ) from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error}") from None
+        with lock:
+            if self.result.exists() and not (resume or overwrite):
+                raise UserError(
+                    f"{self.path} holds a finished run. Choose another --out, or add --overwrite."
+                )
+            if self.checkpoint.exists() and not (resume or overwrite):
+                raise UserError(
+                    f"{self.path} holds an unfinished run. Add --resume to go on with it, or "
+                    "--overwrite to start again."
+                )
+            for leftover in (*self.path.glob(f".*{files.PARTIAL}"), *self.path.glob(".tmp*")):
+                leftover.unlink()
+            try:
+                marker = {
+                    "kind": _KIND,
+                    "format_version": FORMAT_VERSION,
+                    "written_by": __version__,
+                }
+                if not self.marker.exists() or overwrite:
+                    files.write_json(self.marker, marker)
+                yield
+            finally:
+                if is_new and not (self.checkpoint.exists() or self.model.exists()):
+                    with suppress(OSError):
+                        self.marker.unlink(missing_ok=True)
+                        self.lock.unlink(missing_ok=True)
+                        self.path.rmdir()
+
+    def _refuse_foreign(self, overwrite: bool) -> None:
+        """Even `--overwrite` replaces only a run: other programs use these file names too."""
+        if self.marker.exists():
+            if not (overwrite and self.lock.exists()):
+                self.check()
+        elif any(file.exists() for file in (self.result, self.model, self.checkpoint)):
+            raise UserError(
+                f"{self.path} is not a run folder, and a run would replace files in it. "
+                "Choose another --out."
+            )
+
+    def write_progress(self, progress: Progress) -> None:
+        facts = progress._asdict()
+        with files.replacing(self.checkpoint) as partial:
+            files.save_arrays(partial, facts.pop("arrays"), facts)
+
+    def write_model_so_far(self, model: SavedModel) -> None:
+        with files.replacing(self.model) as partial:
+            files.save_arrays(partial, *model.to_arrays())
+
+    def finish(self, model: SavedModel, result: dict[str, Any]) -> None:
+        """Both files are written before either is renamed, and no result outlives its model."""
+        with files.replacing(self.result) as result_file, files.replacing(self.model) as model_file:
+            result_file.write_text(json.dumps(result, indent=2) + "\n")
+            files.save_arrays(model_file, *model.to_arrays())
+            self.result.unlink(missing_ok=True)
+        self.checkpoint.unlink(missing_ok=True)

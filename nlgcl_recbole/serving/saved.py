@@ -1,0 +1,58 @@
+"""Everything that recommending needs, as plain arrays."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+PARTS = ("train", "valid", "test")
+_TABLES = ("user_vectors", "item_vectors", "fold_in")
+
+
+@dataclass
+class SavedModel:
+    """Row 0 of each table is padding; `users[r − 1]` is the id of row `r`.
+
+    A user who has the `n` items `S` gets the vector `Σ_{i∈S} fold_in[i] / √n`.
+    """
+
+    users: list[str]
+    items: list[str]
+    user_vectors: np.ndarray
+    item_vectors: np.ndarray
+    fold_in: np.ndarray
+    # `train` is what the model was trained on: after a refit, that is every pair.
+    pairs: dict[str, sp.csr_array]
+    # The model's own state dict.
+    weights: dict[str, np.ndarray]
+    config: dict[str, Any]
+
+    def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        arrays = {name: getattr(self, name) for name in _TABLES}
+        arrays |= {f"weights/{name}": array for name, array in self.weights.items()}
+        facts = {"users": self.users, "items": self.items, "config": self.config}
+        return arrays | pair_arrays(self.pairs), facts
+
+    @classmethod
+    def from_arrays(cls, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> Self:
+        """Every shape and index is checked, because the kernels check none."""
+        n_users, n_items = len(facts["users"]) + 1, len(facts["items"]) + 1
+        width = arrays["user_vectors"].shape[-1]
+        for name, rows in zip(_TABLES, (n_users, n_items, n_items), strict=True):
+            if arrays[name].shape != (rows, width) or arrays[name].dtype != np.float32:
+                raise ValueError(f"{name} does not fit the ids")
+        pairs = {}
+        for part in PARTS:
+            indices, indptr = arrays[f"{part}/indices"], arrays[f"{part}/indptr"]
+            ones = np.ones(len(indices), bool)
+            pairs[part] = sp.csr_array((ones, indices, indptr), (n_users, n_items))
+            pairs[part].check_format()
+            pairs[part].sort_indices()
+        weights = {k.removeprefix("weights/"): v for k, v in arrays.items() if "weights/" in k}
+        tables = {name: arrays[name] for name in _TABLES}
+        return cls(**facts, **tables, pairs=pairs, weights=weights)
+
+
+def pair_arrays(pairs: dict[str, sp.csr_array]) -> dict[str, np.ndarray]:
+    return {f"{p}/{name}": getattr(pairs[p], name) for p in PARTS for name in ("indptr", "indices")}

@@ -1,0 +1,113 @@
+"""Full-ranking evaluation in blocks, feeding RecBole's metric classes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
+from torch import Tensor
+
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.ops.interface import Ops
+
+# RecBole's metric classes always round; this many places keep a float64 whole.
+_UNROUNDED = 20
+_RANKS_A_BLOCK, _SCORES_A_BLOCK = 1 << 19, 1 << 21
+
+
+class Evaluator:
+    """Ranks every item for each user who has a `target` pair, except that user's `masked` ones.
+
+    With `n_users`, a fixed random sample of those users stands for them all.
+    """
+
+    def __init__(
+        self,
+        target: sp.csr_array,
+        masked: sp.csr_array,
+        metrics: Sequence[str],
+        topk: Sequence[int],
+        tail_ratio: float | None = None,
+        n_users: int | None = None,
+    ) -> None:
+        self.users = np.flatnonzero(np.diff(target.indptr))
+        if n_users and n_users < len(self.users):
+            self.users = np.sort(np.random.default_rng(0).choice(self.users, n_users, False))
+        self.target = target[self.users]
+        # As in RecBole, a target is never masked.
+        self.masked = masked[self.users] > self.target
+        self.config = {
+            "metrics": ["gauc"],
+            "topk": list(topk),
+            "tail_ratio": tail_ratio,
+            "metric_decimal_place": _UNROUNDED,
+            "eval_args": {"mode": "full"},
+        }
+        self.metrics = [metrics_dict[name.lower()](self.config) for name in metrics]
+        for metric in self.metrics:
+            if isinstance(metric, TopkMetric):
+                metric.topk_result = self._unaveraged
+        self.topk, self.k = topk, max(topk)
+        self.per_user: dict[str, np.ndarray] = {}
+
+    def of_model(self, model: GeneralGraphRecommender) -> dict[str, float]:
+        model.eval()
+        return self.score(model.ops, *model.vectors(), model.seen)
+
+    def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
+        """`seen` gives the items' popularity. It leaves each user's figures in `per_user`."""
+        if not (users.sum() + items.sum()).isfinite():
+            raise UserError(
+                "Training diverged: the model's vectors are not finite, so metrics would mean "
+                "nothing. The likely cause is learning_rate."
+            )
+        users = users[torch.from_numpy(self.users).to(users.device)]
+        ranked, _ = ops.top_k(users, items, self.masked, self.k)
+
+        whole = DataStruct()
+        whole.set("rec.items", torch.from_numpy(ranked))
+        whole.set("data.num_items", len(items))
+        needs = {need for metric in self.metrics for need in metric.metric_need}
+        if "data.count_items" in needs:
+            whole.set("data.count_items", Counter(seen.indices.tolist()))
+        if "rec.meanrank" in needs:
+            whole.set("rec.meanrank", self._mean_ranks(users, items))
+        self.per_user = self._user_metrics(ranked)
+        result = {name: values.mean() for name, values in self.per_user.items()}
+        for metric in self.metrics:
+            if not isinstance(metric, TopkMetric):
+                result |= metric.calculate_metric(whole)
+        return {name: float(value) for name, value in result.items()}
+
+    def _user_metrics(self, ranked: np.ndarray) -> dict[str, np.ndarray]:
+        """The top-k metrics, a block at a time: each makes several users × k arrays."""
+        parts = defaultdict(list)
+        size = max(1, _RANKS_A_BLOCK // self.k)
+        for low in range(0, len(ranked), size):
+            ids, target = ranked[low : low + size], self.target[low : low + size]
+            hits = target[np.arange(len(ids)).repeat(self.k), ids.ravel()].reshape(ids.shape)
+            block = DataStruct()
+            block.set("rec.topk", torch.from_numpy(np.c_[hits, np.diff(target.indptr)]))
+            for metric in self.metrics:
+                if isinstance(metric, TopkMetric):
+                    for name, values in metric.calculate_metric(block).items():
+                        parts[name].append(values)
+        return {name: np.concatenate(values) for name, values in parts.items()}
+
+    def _unaveraged(self, metric: str, values: np.ndarray) -> dict[str, np.ndarray]:
+        """Stands in for `TopkMetric.topk_result`, which averages over users and rounds."""
+        return {f"{metric}@{k}": values[:, k - 1].copy() for k in self.topk}
+
+    def _mean_ranks(self, users: Tensor, items: Tensor) -> Tensor:
+        """GAUC needs the rank of every target, which RecBole's collector finds by sorting."""
+        collector = Collector(self.config | {"device": users.device})
+        size = max(1, _SCORES_A_BLOCK // len(items))
+        for low in range(0, len(users), size):
+            block = slice(low, low + size)
+            scores = users[block] @ items.T
+            scores[:, 0] = scores[self.masked[block].nonzero()] = -torch.inf
+            collector.eval_batch_collect(scores, None, *self.target[block].nonzero())
+        return collector.get_data_struct().get("rec.meanrank")

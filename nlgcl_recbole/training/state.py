@@ -1,0 +1,51 @@
+"""A trainer's state between two epochs, as named arrays and plain data."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch
+
+from nlgcl_recbole.training.trainer import Trainer
+
+
+def _tensors(trainer: Trainer) -> dict[str, torch.Tensor]:
+    """The trainer's own tensors, not copies."""
+    tensors = {f"weights/{name}": value for name, value in trainer.model.state_dict().items()}
+    tensors |= {f"best/{name}": value for name, value in trainer.best.items()}
+    return tensors | {f"average/{i}": value for i, value in enumerate(trainer.average.averages)}
+
+
+def _generator(device: torch.device) -> Any:
+    return torch if device.type == "cpu" else getattr(torch, device.type)
+
+
+def capture(trainer: Trainer) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    tensors = _tensors(trainer) | {"random": _generator(trainer.model.device).get_rng_state()}
+    for index, state in trainer.optimiser.state_dict()["state"].items():
+        tensors |= {f"optimiser/{index}/{k}": v for k, v in state.items() if v is not None}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    facts = {
+        "epoch": trainer.epoch,
+        "history": trainer.history,
+        "best": [trainer.stopping.best_score, trainer.stopping.best_epoch],
+        "first_loss": trainer.guard.first,
+    }
+    return arrays | {"step_times": np.array(trainer.step_times)}, facts
+
+
+def restore(trainer: Trainer, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
+    for name, tensor in _tensors(trainer).items():
+        tensor.copy_(torch.from_numpy(arrays[name]))
+    state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
+    for name, array in arrays.items():
+        if name.startswith("optimiser/"):
+            _, index, key = name.split("/")
+            state[int(index)][key] = torch.from_numpy(array)
+    trainer.optimiser.load_state_dict(trainer.optimiser.state_dict() | {"state": dict(state)})
+    _generator(trainer.model.device).set_rng_state(torch.from_numpy(arrays["random"]))
+    trainer.step_times = arrays["step_times"].tolist()
+    trainer.average.steps = trainer.steps
+    trainer.epoch, trainer.history = facts["epoch"], facts["history"]
+    trainer.stopping.best_score, trainer.stopping.best_epoch = facts["best"]
+    trainer.guard.first = facts["first_loss"]

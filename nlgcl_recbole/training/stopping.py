@@ -1,0 +1,65 @@
+"""When to stop: no progress on validation, or divergence."""
+
+import math
+from collections.abc import Sequence
+
+from recbole.evaluator import smaller_metrics
+
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.schema import TrainingSettings
+
+# Healthy losses fall from their first value. Adam's bounded steps rarely reach infinity.
+_EXPLOSION = 30
+
+
+class EarlyStopping:
+    """Stops after `stopping_step` validations in a row that beat nothing; a tie is no progress.
+
+    The first `warm_up_step` epochs may hold the best score, but use up no patience.
+    """
+
+    def __init__(self, settings: TrainingSettings) -> None:
+        self.settings = settings
+        self.sign = -1 if settings.valid_metric.lower().split("@")[0] in smaller_metrics else 1
+        self.best_score, self.best_epoch = 0.0, 0
+
+    def improves(self, epoch: int, score: float | None) -> bool:
+        """With no score to go by, the latest epoch is the best."""
+        if score is not None:
+            if self.best_epoch and not self.sign * score > self.sign * self.best_score:
+                return False
+            self.best_score = score
+        self.best_epoch = epoch
+        return True
+
+    @property
+    def last_epoch(self) -> int:
+        """Where training ends, unless the score improves before then."""
+        settings, every = self.settings, self.settings.eval_step
+        if not every:
+            return settings.epochs
+        counted_from = max(self.best_epoch or every, settings.warm_up_step // every * every)
+        return min(counted_from + settings.stopping_step * every, settings.epochs)
+
+
+class DivergenceGuard:
+    """`weights` names the setting that scales each part of the model's loss."""
+
+    def __init__(self, rate: float, weights: Sequence[str]) -> None:
+        self.rate, self.weights = rate, weights
+        self.first: float | None = None
+
+    def check(self, step: int, parts: Sequence[float]) -> None:
+        loss = sum(parts)
+        if self.first is None:
+            for part, weight in zip(parts, self.weights, strict=True):
+                if not math.isfinite(part):
+                    raise UserError(
+                        f"Training diverged at once: the first loss is {loss}. Check {weight}."
+                    )
+            self.first = loss
+        if not loss - self.first < _EXPLOSION * max(1.0, abs(self.first)):
+            raise UserError(
+                f"Training diverged at step {step}: the loss went from {self.first:.4g} to "
+                f"{loss:.4g}. The likely cause is learning_rate ({self.rate:g}); try a tenth of it."
+            )

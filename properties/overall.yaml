@@ -1,0 +1,34 @@
+# Defaults of every run. They lie over RecBole's own overall.yaml and dataset/sample.yaml.
+model: NLGCL
+preset: fast
+
+device: ~                 # cuda where there is one and use_gpu is on, or else cpu
+threads: ~                # as many as torch would use
+backend: ~                # numba on a CPU, torch elsewhere
+download_url: ~           # the address in RecBole's list
+
+epochs: 500
+max_steps: ~
+warm_up_step: 0
+smooth_start: 0.0
+average_decay: 0.0
+
+metrics: [Recall, NDCG]
+topk: [10, 20, 50]
+valid_metric: NDCG@10
+valid_users: ~            # all of them
+eval_batch_size: 4096000  # scores a batch, where RecBole's own evaluation runs
+tail_ratio: ~
+
+# Users' tables. A column left at ~ is found by its name: see columns.yaml.
+user_col: ~
+item_col: ~
+rating_col: ~
+time_col: ~
+label_col: ~
+time_format: ~
+encoding: ~
+field_separator: ~
+min_rating: ~
+min_interactions: ~
+split: ~                  # time or random; ~ leaves eval_args.order as it is

@@ -1,0 +1,27 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import nlgcl_recbole as nl
+from helpers import QUICK, clicks
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=30,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """A saved run on `clicks()`. Tests must not change it."""
+    out = tmp_path_factory.mktemp("shop") / "run"
+    return nl.train(clicks(), out=out, **QUICK | {"epochs": 8})

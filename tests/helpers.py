@@ -1,0 +1,89 @@
+import io
+import subprocess
+import sys
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+
+ROOT = Path(__file__).parent.parent
+FIXTURES = Path(__file__).parent / "fixtures"
+QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False}
+
+
+def clicks(users=120, items=90, each=14, seed=0):
+    """Three communities; a user mostly clicks within their own."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for user in range(users):
+        taste = np.where(np.arange(items) % 3 == user % 3, 30.0, 1.0)
+        chosen = rng.choice(items, each, replace=False, p=taste / taste.sum())
+        rows += [(f"u{user}", f"i{item}") for item in chosen]
+    return pd.DataFrame(rows, columns=["user_id", "item_id"])
+
+
+def write_atomic(frame, path):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    kinds = ("float" if pd.api.types.is_numeric_dtype(frame[c]) else "token" for c in frame)
+    header = "\t".join(f"{name}:{kind}" for name, kind in zip(frame, kinds, strict=True))
+    rows = ("\t".join(map(str, row)) for row in frame.itertuples(index=False))
+    path.write_text("\n".join([header, *rows]) + "\n", encoding="utf-8")
+    return path
+
+
+def pairs_of(run, *parts):
+    """The (user, item) ids in these parts of a run's split, or in all of them."""
+    matrices = [run.model.pairs[part] for part in parts or run.model.pairs]
+    return {
+        (run.users[user - 1], run.items[item - 1])
+        for matrix in matrices
+        for user, item in zip(*matrix.nonzero(), strict=True)
+    }
+
+
+def same_weights(a, b):
+    return all(np.array_equal(a.model.weights[k], b.model.weights[k]) for k in a.model.weights)
+
+
+def command(*words):
+    """Run `nlgcl` in this process."""
+    from nlgcl_recbole.cli import main
+
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True), io.StringIO()
+    try:
+        with redirect_stdout(out), redirect_stderr(err):
+            main([str(word) for word in words])
+    except SystemExit as stop:
+        return SimpleNamespace(
+            code=stop.code, out=out.buffer.getvalue().decode(), err=err.getvalue()
+        )
+
+
+def python(code, *arguments):
+    """Run code in a new process, and return what it printed."""
+    done = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def loaded(data, **settings):
+    """Our config, and the train, valid and test datasets of a DataFrame or a path."""
+    from nlgcl_recbole.data import catalogue
+    from nlgcl_recbole.data.loading import TableDataset
+    from nlgcl_recbole.host.config import CheckedConfig, isolated
+    from nlgcl_recbole.host.schema import DataSettings
+    from nlgcl_recbole.host.settings import check, resolve
+    from nlgcl_recbole.models import NLGCL
+
+    values = resolve({"device": "cpu"} | settings).values
+    source = catalogue.Source("data", [data])
+    if not isinstance(data, pd.DataFrame):
+        source = catalogue.from_path(Path(data), check(DataSettings, values))
+    config = CheckedConfig(NLGCL, source.name, values)
+    with isolated(config):
+        return config, TableDataset(config, source).build()

@@ -1,0 +1,182 @@
+"""Each fast operation against its naive twin, in value and gradient."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import naive
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.ops.interface import AdamStep, Positives, Softmax
+from nlgcl_recbole.ops.numba import runtime
+from nlgcl_recbole.ops.numba.backend import NumbaOps
+from nlgcl_recbole.ops.torch.backend import TorchOps
+
+seeds = st.integers(0, 2**31)
+dtypes = st.sampled_from([torch.float32, torch.float64])
+
+
+@pytest.fixture(params=["numba", "numba on 3 threads", "torch"])
+def ops(request, monkeypatch):
+    monkeypatch.setattr(runtime, "_WORTH_A_THREAD", 1)
+    return TorchOps() if request.param == "torch" else NumbaOps(1 + 2 * ("3" in request.param))
+
+
+def agree(fast, slow, tensors, dtype, looser=1):
+    """The twin always runs in float64."""
+    inputs = [t.to(dtype).requires_grad_() for t in tensors]
+    exact = [t.detach().double().requires_grad_() for t in inputs]
+    got, wanted = fast(*inputs), slow(*exact)
+    upstream = torch.randn_like(wanted)
+    grads = torch.autograd.grad(got, inputs, upstream.to(dtype))
+    twins = torch.autograd.grad(wanted, exact, upstream)
+    tolerance = looser * (2e-5 if dtype == torch.float32 else 1e-11)
+    for a, b in zip((got, *grads), (wanted, *twins), strict=True):
+        assert_close(a.double(), b, rtol=tolerance, atol=tolerance * max(1, b.abs().max().item()))
+
+
+def random_seen(users, items, density, seed):
+    return sp.csr_array(np.random.default_rng(seed).random((users, items)) < density)
+
+
+@given(seeds, dtypes, st.integers(1, 40), st.integers(1, 4), st.booleans(), st.floats(0, 1))
+def test_propagation(ops, seed, dtype, width, n_layers, some_rows, density):
+    torch.manual_seed(seed)
+    seen = random_seen(13, 19, density**2, seed)
+    rows = torch.randperm(32)[: 1 + seed % 32].sort().values if some_rows else None
+    # Outputs that the loss leaves out send no gradient back.
+    used = torch.randperm(n_layers + 2)[: 1 + seed % (n_layers + 2)]
+
+    def fast(*tables):
+        layers, mean = ops.propagate(Graph(seen), tables, n_layers, rows)
+        return torch.stack([[*layers, mean][i] for i in used])
+
+    def slow(*tables):
+        layers = naive.layers(seen, torch.cat(tables), n_layers)
+        outputs = torch.stack([*layers, sum(layers) / len(layers)])[used]
+        return outputs if rows is None else outputs[:, rows]
+
+    agree(fast, slow, [torch.randn(13, width), torch.randn(19, width)], dtype)
+
+
+@given(seeds, dtypes, st.integers(1, 70), st.integers(1, 200))
+def test_pair_scores(ops, seed, dtype, width, n_pairs):
+    torch.manual_seed(seed)
+    left, right = torch.randint(17, (2, n_pairs))
+    fast = lambda x: ops.pair_scores(x, left, right)  # noqa: E731
+    agree(fast, lambda x: (x[left] * x[right]).sum(1), [torch.randn(17, width)], dtype)
+
+
+def check_contrast(ops, dtype, n_anchors, groups, n_candidates, width, temperature, counted=False):
+    n_x, n_y = n_anchors + 3, 23
+    shape = groups, n_candidates
+    softmaxes = [
+        Softmax(
+            torch.randperm(n_x)[:n_anchors],
+            torch.rand(n_anchors),
+            torch.randint(n_y, shape),
+            torch.randint(1, 4, shape) if counted else None,
+        )
+        for _ in range(2)
+    ]
+    pairs = torch.randint(n_x, (31,)), torch.randint(n_y, (31,)), torch.rand(31)
+
+    def loss(function, x, y):
+        positives = Positives(*pairs[:2], pairs[2].to(x.dtype))
+        terms = [s._replace(weights=s.weights.to(x.dtype)) for s in softmaxes]
+        return function(x, y, positives, terms, temperature)
+
+    agree(
+        lambda x, y: loss(ops.contrast, x, y),
+        lambda x, y: loss(naive.contrast, x, y),
+        [torch.randn(n_x, width), torch.randn(n_y, width)],
+        dtype,
+        looser=max(1, 0.1 / temperature),
+    )
+
+
+@given(
+    seeds,
+    dtypes,
+    st.integers(1, 60),
+    st.integers(1, 30),
+    st.integers(1, 47),
+    st.integers(2, 33),
+    st.sampled_from([2.0, 0.2, 0.05, 0.001]),
+    st.booleans(),
+)
+def test_contrast(ops, seed, dtype, anchors, groups, candidates, width, temperature, counted):
+    torch.manual_seed(seed)
+    check_contrast(ops, dtype, anchors, groups, candidates, width, temperature, counted)
+
+
+@pytest.mark.parametrize(("anchors", "candidates"), [(257, 31), (513, 4099), (129, 17001)])
+def test_contrast_where_the_last_tile_has_one_row(ops, anchors, candidates):
+    torch.manual_seed(0)
+    check_contrast(ops, torch.float64, anchors, 1, candidates, 8, 0.1)
+
+
+def test_the_torch_back_end_never_holds_anchors_by_candidates():
+    largest = 0
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            nonlocal largest
+            result = function(*args, **(kwargs or {}))
+            largest = max(largest, result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    x, y = torch.randn(2000, 4, requires_grad=True), torch.randn(10_000, 4, requires_grad=True)
+    anchors, ones = torch.arange(2000), torch.ones(2000)
+    softmax = Softmax(anchors, ones, torch.arange(10_000)[None])
+    with Watch():
+        TorchOps().contrast(x, y, Positives(anchors, anchors, ones), [softmax], 0.2).backward()
+        TorchOps().top_k(x, y, sp.csr_array((2000, 10_000), dtype=bool), 10)
+    assert 10_000 < largest < 2000 * 10_000 / 8
+
+
+@given(seeds, dtypes, st.sampled_from([0.0, 0.1]))
+def test_adam_and_blend(ops, seed, dtype, decay):
+    torch.manual_seed(seed)
+    weight = torch.randn(7, 5, dtype=dtype, requires_grad=True)
+    twin = weight.detach().clone().requires_grad_()
+    mean, var, average = torch.zeros(3, 7, 5, dtype=dtype)
+    optimiser = torch.optim.Adam([twin], lr=0.03, weight_decay=decay)
+    for number in range(1, 6):
+        twin.grad = torch.randn_like(twin) * (torch.rand(7, 1) < 0.7)
+        ops.adam(weight, twin.grad, mean, var, AdamStep(number, 0.03, decay))
+        optimiser.step()
+        assert_close(weight, twin)
+        wanted = 0.75 * average + 0.25 * weight
+        ops.blend(average, weight, 0.25)
+        assert_close(average, wanted)
+
+
+@given(
+    seeds, st.sampled_from([1, 5, 129]), st.sampled_from([2, 33, 1025, 2100]), st.integers(1, 60)
+)
+def test_top_k(ops, seed, n_queries, n_items, k):
+    torch.manual_seed(seed)
+    queries, items = torch.randn(n_queries, 9).double(), torch.randn(n_items, 9).double()
+    masked = random_seen(n_queries, n_items, [0, 0.3, 0.99, 1][seed % 4], seed)
+    scores = np.where(masked.toarray(), -np.inf, (queries @ items.T).numpy())
+    scores = np.pad(scores[:, 1:], ((0, 0), (1, k)), constant_values=-np.inf)
+    order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
+    wanted = np.take_along_axis(scores, order, 1)
+
+    ids, best = ops.top_k(queries, items, masked, k)
+    np.testing.assert_array_equal(ids, np.where(np.isinf(wanted), 0, order))
+    np.testing.assert_allclose(best, wanted, atol=1e-12)
+
+
+def test_a_live_tensor_keeps_its_buffer():
+    ops, graph = NumbaOps(1), Graph(random_seen(9, 9, 0.5, 0))
+    kept = ops.propagate(graph, [torch.ones(18, 4)], 2).mean[3:]
+    copy = kept.clone()
+    for _ in range(3):
+        ops.propagate(graph, [torch.randn(18, 4)], 2)
+    assert torch.equal(kept, copy)

@@ -43,7 +43,7 @@ def random_seen(users, items, density, seed):
     return sp.csr_array(np.random.default_rng(seed).random((users, items)) < density)
 
 
-@given(seeds, dtypes, st.integers(1, 40), st.integers(1, 4), st.booleans(), st.floats(0, 1))
+@given(seeds, dtypes, st.integers(1, 150), st.integers(1, 4), st.booleans(), st.floats(0, 1))
 def test_propagation(ops, seed, dtype, width, n_layers, some_rows, density):
     torch.manual_seed(seed)
     seen = random_seen(13, 19, density**2, seed)

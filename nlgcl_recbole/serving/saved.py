@@ -50,7 +50,7 @@ class SavedModel:
             pairs[part].check_format()
             pairs[part].sort_indices()
         weights = {k.removeprefix("weights/"): v for k, v in arrays.items() if "weights/" in k}
-        tables = {name: arrays[name] for name in _TABLES}
+        tables: dict[str, Any] = {name: arrays[name] for name in _TABLES}
         return cls(**facts, **tables, pairs=pairs, weights=weights)
 
 

@@ -12,11 +12,12 @@ from torch.autograd.function import once_differentiable
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
-from nlgcl_recbole.ops.numba.runtime import Buffers, Workers, serial_blas
+from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, serial_blas
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
 
 # Writing a row costs about as much as reading this many neighbours.
 _ROW_COST = 4
+_NARROW = 1 << 14
 
 
 def _array(tensor: Tensor) -> Array:
@@ -177,7 +178,9 @@ def _jobs(softmax: Softmax, threads: int) -> Array:
     """Cut the anchors into rows of (first, last, group), enough to keep each thread busy."""
     n, run = len(softmax.anchors), softmax.run_length
     groups = -(-n // run)
-    parts = 1 if groups >= 8 * threads else threads
+    # Each job keeps a gradient for every candidate, so wide softmaxes get few jobs.
+    jobs = threads * (SHARES_A_THREAD if softmax.candidates.shape[1] <= _NARROW else 1)
+    parts = max(1, min(jobs // groups, -(-run // contrast.MOST_ANCHORS)))
     firsts = np.arange(groups)[:, None] * run
     cuts = firsts + np.minimum(run, n - firsts) * np.arange(parts + 1) // parts
     group = np.repeat(np.arange(groups), parts)

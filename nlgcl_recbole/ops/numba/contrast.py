@@ -7,12 +7,13 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from nlgcl_recbole.ops.numba.gather import add_rows
 from nlgcl_recbole.ops.numba.runtime import inlined, kernel
-from nlgcl_recbole.ops.numba.sparse import Array, Csr, add_rows, dot_rows
+from nlgcl_recbole.ops.numba.sparse import Array, Csr, dot_rows
 
 NORM_FLOOR = 1e-12
 # Logits in a tile. More anchors a tile repay BLAS for packing the candidates.
-_TILE_SIZE, _FEWEST_ANCHORS, _MOST_ANCHORS = 1 << 20, 64, 256
+_TILE_SIZE, _FEWEST_ANCHORS, MOST_ANCHORS = 1 << 20, 64, 256
 
 
 def exp2(x: float) -> float:
@@ -99,7 +100,7 @@ def softmax_jobs(
     are added to `x_grad`; candidates repeat among jobs, so each job keeps its own.
     """
     width, n_candidates = x.shape[1], candidates.shape[1]
-    tile = min(max(_TILE_SIZE // n_candidates, _FEWEST_ANCHORS), _MOST_ANCHORS)
+    tile = min(max(_TILE_SIZE // n_candidates, _FEWEST_ANCHORS), MOST_ANCHORS)
     unit_c, tile_c_grad = np.empty_like(candidate_grads[0]), np.empty_like(candidate_grads[0])
     all_unit_a, all_a_grad = np.empty((tile, width), x.dtype), np.empty((tile, width), x.dtype)
     all_logits, scales = np.empty((tile, n_candidates), x.dtype), np.empty(tile, x.dtype)

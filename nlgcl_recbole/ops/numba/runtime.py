@@ -6,7 +6,7 @@ compiles several times as fast, and starts no second OpenMP pool to spin against
 
 import os
 import weakref
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -25,7 +25,9 @@ inlined: Any = kernel(inline="always")
 
 # Below this many multiplications, waking a thread costs more than it saves.
 _WORTH_A_THREAD = 400_000
-_CACHE_LINE = 64
+# Rows differ in cost and cores in speed, so each thread takes several shares as it comes free.
+SHARES_A_THREAD = 6
+CACHE_LINE = 64
 
 
 @cache
@@ -56,7 +58,8 @@ class Workers:
         self.threads = threads
 
     def _shares(self, work: int) -> int:
-        return max(1, min(self.threads, work // _WORTH_A_THREAD))
+        most = self.threads * SHARES_A_THREAD if self.threads > 1 else 1
+        return max(1, min(most, work // _WORTH_A_THREAD))
 
     def evenly(self, function: Callable[..., Any], n: int, cost: int, *args: Any) -> None:
         """Each of the `n` rows takes about `cost` multiplications."""
@@ -72,13 +75,22 @@ class Workers:
         self._run(function, [0, *cuts.tolist(), len(load) - 1], args)
 
     def _run(self, function: Callable[..., Any], bounds: Sequence[int], args: tuple) -> None:
-        others = [
-            _executor(self.threads - 1, os.getpid()).submit(function, start, stop, *args)
-            for start, stop in pairwise(bounds[1:])
-        ]
+        shares = deque((start, stop) for start, stop in pairwise(bounds) if start < stop)
+
+        def work() -> None:
+            while True:
+                try:
+                    start, stop = shares.popleft()
+                except IndexError:
+                    return
+                function(start, stop, *args)
+
+        helpers = range(min(self.threads, len(shares)) - 1)
+        others = [_executor(self.threads - 1, os.getpid()).submit(work) for _ in helpers]
         try:
-            function(bounds[0], bounds[1], *args)
+            work()
         finally:
+            shares.clear()
             wait(others)
         for other in others:
             other.result()
@@ -98,8 +110,8 @@ class Buffers:
         size = int(np.prod(shape)) * dtype.itemsize
         capacity = 1 << size.bit_length()
         free = self._free[capacity]
-        block = free.pop() if free else np.empty(capacity + _CACHE_LINE, np.uint8)
-        start = -block.ctypes.data % _CACHE_LINE
+        block = free.pop() if free else np.empty(capacity + CACHE_LINE, np.uint8)
+        start = -block.ctypes.data % CACHE_LINE
         array = block[start : start + size].view(dtype).reshape(shape)
         weakref.finalize(array, free.append, block)
         return array

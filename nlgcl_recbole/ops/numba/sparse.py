@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlgcl_recbole.ops.numba.gather import add_rows
 from nlgcl_recbole.ops.numba.runtime import inlined, kernel
 
 Array = np.ndarray
@@ -32,22 +33,6 @@ def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Cs
         indices[place] = columns[pair]
         ordered[place] = weights[pair]
     return Csr(indptr, indices, ordered)
-
-
-@inlined
-def add_rows(out: Array, row: int, x: Array, ids: Array, w: Array, first: int, last: int) -> None:
-    """`out[row] += Σ w[e] · x[ids[e]]`, four at a time to keep several cache misses in flight."""
-    e = first
-    while e + 4 <= last:
-        a, b, c, d = ids[e], ids[e + 1], ids[e + 2], ids[e + 3]
-        wa, wb, wc, wd = w[e], w[e + 1], w[e + 2], w[e + 3]
-        for k in range(x.shape[1]):
-            out[row, k] += wa * x[a, k] + wb * x[b, k] + wc * x[c, k] + wd * x[d, k]
-        e += 4
-    for rest in range(e, last):
-        a, wa = ids[rest], w[rest]
-        for k in range(x.shape[1]):
-            out[row, k] += wa * x[a, k]
 
 
 @kernel()
@@ -97,7 +82,7 @@ def horner_step(
             for e in range(indptr[v], indptr[v + 1]):
                 ids[kept], w[kept] = slot[indices[e]], weights[e]
                 kept += ids[kept] >= 0
-            add_rows(out, v, above, ids, w, 0, kept)
+            add_rows(out, v, above, ids[:kept], w, 0, kept)
         else:
             add_rows(out, v, above, indices, weights, indptr[v], indptr[v + 1])
 

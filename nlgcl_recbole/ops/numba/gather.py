@@ -1,0 +1,75 @@
+"""The inner loop of every sparse product, with its sum held in vector registers.
+
+numba's own loops store the running sum after each neighbour, and take twice as long.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
+
+# A row is summed in strips of these many columns, the widest first.
+_STRIPS = (64, 16, 1)
+# How many neighbours ahead a row is asked for, so that it is in cache when its turn comes.
+_LOOK_AHEAD = 24
+_I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
+_PREFETCH = ir.FunctionType(ir.VoidType(), [_BYTES, _I32, _I32, _I32])
+
+
+@intrinsic
+def add_rows(
+    typing: Any, out: Any, row: Any, x: Any, ids: Any, w: Any, first: Any, last: Any
+) -> Any:
+    """`out[row] += Σ w[e] · x[ids[e]]` for `first ≤ e < last`, on C-contiguous arrays."""
+    if (
+        any(array.layout != "C" for array in (out, x, ids, w))
+        or not out.dtype == x.dtype == w.dtype
+    ):
+        return None
+    return types.void(out, types.int64, x, ids, w, types.int64, types.int64), _emit
+
+
+def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    out, x, ids, w = (
+        context.make_array(signature.args[place])(context, builder, arguments[place])
+        for place in (0, 2, 3, 4)
+    )
+    row, first, last = arguments[1], arguments[5], arguments[6]
+    width = builder.extract_value(x.shape, 1)
+    number = context.get_data_type(signature.args[0].dtype)
+    prefetch = cgutils.get_or_insert_function(builder.module, _PREFETCH, "llvm.prefetch.p0")
+
+    def strip(array: Any, index: Any, column: Any, pointer: Any) -> Any:
+        offset = builder.add(builder.mul(index, width), column)
+        return builder.bitcast(builder.gep(array.data, [offset]), pointer)
+
+    def neighbour(edge: Any) -> Any:
+        return builder.sext(builder.load(builder.gep(ids.data, [edge])), _I64)
+
+    done = _I64(0)
+    for lanes in _STRIPS:
+        vector = ir.VectorType(number, lanes)
+        total = cgutils.alloca_once(builder, vector)
+        stop = builder.sub(width, builder.urem(width, _I64(lanes)))
+        with cgutils.for_range_slice(builder, done, stop, _I64(lanes)) as (column, _):
+            target = strip(out, row, column, vector.as_pointer())
+            builder.store(builder.load(target, align=1), total)
+            with cgutils.for_range_slice(builder, first, last, _I64(1)) as (edge, _):
+                ahead = builder.add(edge, _I64(_LOOK_AHEAD))
+                ahead = builder.select(builder.icmp_signed("<", ahead, ids.nitems), ahead, edge)
+                soon = strip(x, neighbour(ahead), column, _BYTES)
+                for byte in range(0, lanes * context.get_abi_sizeof(number), CACHE_LINE):
+                    builder.call(prefetch, [builder.gep(soon, [_I64(byte)]), *map(_I32, (0, 3, 1))])
+
+                weight = builder.load(builder.gep(w.data, [edge]))
+                weight = builder.insert_element(vector(None), weight, _I32(0))
+                weight = builder.shuffle_vector(weight, weight, ir.VectorType(_I32, lanes)(None))
+                term = builder.load(strip(x, neighbour(edge), column, vector.as_pointer()), align=1)
+                term = builder.fmul(weight, term, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+            builder.store(builder.load(total), target, align=1)
+        done = stop

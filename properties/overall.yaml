@@ -11,6 +11,7 @@ epochs: 500
 max_steps: ~
 warm_up_step: 0
 smooth_start: 0.0
+smooth_rounds: 2
 average_decay: 0.0
 
 metrics: [Recall, NDCG]

@@ -2,15 +2,18 @@ import io
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pytest
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
 QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False}
+needs_gnn = pytest.mark.skipif(not find_spec("recbole_gnn"), reason="no RecBole-GNN checkout")
 
 
 def clicks(users=120, items=90, each=14, seed=0):
@@ -65,7 +68,10 @@ def command(*words):
 def python(code, *arguments):
     """Run code in a new process, and return what it printed."""
     done = subprocess.run(
-        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True
+        [sys.executable, "-c", code, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        stdin=subprocess.DEVNULL,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

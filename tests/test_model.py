@@ -1,5 +1,4 @@
 import json
-from importlib.util import find_spec
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,12 +9,11 @@ from torch.testing import assert_close
 
 import naive
 import nlgcl_recbole as nl
-from helpers import FIXTURES, clicks, loaded
+from helpers import FIXTURES, clicks, loaded, needs_gnn
 from nlgcl_recbole.host.config import CheckedConfig
 from nlgcl_recbole.host.settings import resolve
 
 OFFICIAL = json.loads((FIXTURES / "official-loss.json").read_text())
-needs_gnn = pytest.mark.skipif(not find_spec("recbole_gnn"), reason="no RecBole-GNN checkout")
 BACKENDS = ["numba", "torch", pytest.param("recbole_gnn", marks=needs_gnn)]
 
 

@@ -1,8 +1,10 @@
 """Settings that a preset derives from statistics of the training pairs.
 
-A rule is a power law: `value · Π (statistic / reference)^exponent`, kept `within` two bounds.
+A rule is a power law: `value · Π (statistic / reference)^exponent`, `at_most` another such law,
+and kept `within` two bounds.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,21 +30,24 @@ def provisional_values(rules: Mapping[str, Any]) -> dict[str, Provisional]:
     }
 
 
+def _power_law(law: Mapping[str, Any], known: Mapping[str, float]) -> float:
+    factors = ((known[name] / usual) ** power for name, (usual, power) in law["scale"].items())
+    return law["value"] * math.prod(factors)
+
+
 def derive(settings: Mapping[str, Any], pairs: int, users: int, items: int) -> dict[str, Any]:
     """Final values for the provisional settings. `users` and `items` count those with a pair."""
-    known = {"pairs": pairs, "user_degree": pairs / users, "item_degree": pairs / items}
-    known |= {"density": pairs / (users * items), **settings}
+    known = {"pairs": pairs, "user_degree": pairs / users, "smaller_side": min(users, items)}
+    known["density"] = pairs / (users * items)
     derived = {}
     for key, rule in properties.ours(f"preset/{settings['preset']}").get("rules", {}).items():
         if not isinstance(settings[key], Provisional):
             continue
-        value = rule["value"]
-        for statistic, (reference, exponent) in rule["scale"].items():
-            value *= (known[statistic] / reference) ** exponent
+        value = min(_power_law(law, known) for law in (rule, rule.get("at_most", rule)))
         value = min(max(value, rule["within"][0]), rule["within"][1])
         value = round(value) if isinstance(rule["value"], int) else float(f"{value:.3g}")
         if key == "train_batch_size":
             # Equal batches: a short last one would take a full step on a noisy gradient.
             value = -(-pairs // max(1, round(pairs / value)))
-        derived[key] = known[key] = value
+        derived[key] = value
     return derived

@@ -197,6 +197,7 @@ class TrainingSettings(Checked):
     weight_decay: Weight
     clip_grad_norm: GradientClipping | None
     smooth_start: Weight
+    smooth_rounds: Count
     average_decay: Annotated[float, Field(ge=0, lt=1), Number]
     eval_step: Whole
     stopping_step: Count

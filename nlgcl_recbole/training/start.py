@@ -1,28 +1,42 @@
 """The smooth start: tables that already reflect the graph's communities."""
 
 import torch
+from torch import Tensor
 from torch.nn.functional import normalize
 
 from nlgcl_recbole.models import GeneralGraphRecommender
 
-_ROUNDS, _STEPS_A_ROUND = 3, 4
+# The length of the direction that carries popularity, beside rows of length 1.
+_POPULARITY = 0.3
 
 
 @torch.no_grad()
-def add_smooth_start(model: GeneralGraphRecommender, strength: float) -> None:
-    """Add `strength` × unit rows of noise that `(I + Â) / 2` has smoothed: a subspace iteration."""
+def add_smooth_start(model: GeneralGraphRecommender, strength: float, rounds: int) -> None:
+    """Add `strength` × unit rows of noise that has crossed the graph and back `rounds` times.
+
+    This is a subspace iteration. Run to its end, it would keep only `d` singular vectors; stopped
+    early, it keeps a trace of many more.
+    """
     like, graph = model.tables[0], model.graph
-    degree = torch.from_numpy(graph.degree).to(like)[:, None]
-    # The top eigenvector only encodes degree, and would swamp the rest.
-    top = normalize(degree.sqrt(), dim=0)
-    x = torch.randn(graph.n_nodes, like.shape[1]).to(like).mul_(degree > 0)
-    for _ in range(_ROUNDS):
-        for _ in range(_STEPS_A_ROUND):
-            x = model.ops.propagate(graph, [x], 1).mean
-        x.addmm_(top, top.T @ x, alpha=-1)
-        # Orthonormal columns. The floor serves graphs with fewer nodes than columns.
-        values, vectors = torch.linalg.eigh((x.T @ x).cpu().double())
-        x = x @ (vectors / values.clamp(min=1e-6 * values[-1] + 1e-30).sqrt() @ vectors.T).to(x)
-    parts = normalize(x).split([graph.n_users, graph.n_items])
-    for table, part in zip(model.tables, parts, strict=True):
-        table.add_(part, alpha=strength)
+    root_degree = torch.from_numpy(graph.degree).to(like).sqrt()
+    is_item = torch.arange(graph.n_nodes, device=like.device) >= graph.n_users
+    # Each side's top singular vector only encodes degree, and would swamp the rest.
+    top = normalize(torch.stack([root_degree * is_item, root_degree * ~is_item], 1), dim=0)
+    x = torch.randn(graph.n_nodes, like.shape[1]).to(like).mul_(is_item[:, None])
+    for _ in range(2 * rounds + 1):
+        items = x
+        x = model.ops.propagate(graph, [x], 1).layers[1]
+        x = _orthonormal(x.addmm_(top, top.T @ x, alpha=-1))
+    # Learning popularity from nothing makes validation dip for the first epochs on dense data.
+    direction = _POPULARITY * normalize(torch.randn(like.shape[1]), dim=0).to(like)
+    fame = root_degree[graph.n_users :, None].square().log1p()
+    users = normalize(x[: graph.n_users]) + direction
+    items = normalize(items[graph.n_users :]) + direction * (fame - fame.mean())
+    for table, start in zip(model.tables, (users, items), strict=True):
+        table.add_(start, alpha=strength)
+
+
+def _orthonormal(x: Tensor) -> Tensor:
+    """The nearest orthonormal columns. The floor serves graphs with fewer nodes than columns."""
+    values, vectors = torch.linalg.eigh((x.T @ x).cpu().double())
+    return x @ (vectors / values.clamp(min=1e-6 * values[-1] + 1e-30).sqrt() @ vectors.T).to(x)

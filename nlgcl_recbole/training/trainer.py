@@ -83,7 +83,7 @@ class Trainer:
             TrainingProgress(show_progress, settings.valid_metric, self.steps) as progress,
         ):
             if settings.smooth_start and not self.epoch:
-                add_smooth_start(model, settings.smooth_start)
+                add_smooth_start(model, settings.smooth_start, settings.smooth_rounds)
             while self._steps_left(len(batches)):
                 started = time.perf_counter()
                 loss = self._train_epoch(batches, progress)

@@ -5,4 +5,4 @@ reg_weight: 1.0e-4
 nl_groups: ~              # min(2, n_layers), or n_layers for the official form
 nl_scope: heterogeneous
 nl_candidates: 256
-nl_anchors_per_draw: 1024
+nl_anchors_per_draw: 512

@@ -1,0 +1,122 @@
+"""RecBole's and RecBole-GNN's own entry points, after `register()`."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+from recbole.config import Config
+from recbole.data import create_dataset, data_preparation
+from recbole.trainer import HyperTuning, Trainer
+from recbole.utils import get_model
+
+import nlgcl_recbole as nl
+from helpers import clicks, needs_gnn, python, write_atomic
+
+KEYS = {"data_path": ".", "epochs": 6, "show_progress": False, "use_gpu": False}
+# A user has one held-out item among about 77, so a random top 10 has a recall of 0.13.
+LEARNED = 0.25
+
+
+@pytest.fixture(autouse=True)
+def _registered(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["script"])
+    nl.register()
+    write_atomic(pd.concat([clicks(), clicks()[:100]]), "shop/shop.inter")
+
+
+def test_run_recbole_in_a_new_process():
+    code = """
+import nlgcl_recbole as nl
+nl.register()
+from recbole.quick_start import run_recbole
+print(run_recbole(model="NLGCL", dataset="ml-100k")["test_result"]["ndcg@10"])
+"""
+    assert 0.29 < float(python(code).split()[-1]) < 0.36
+
+
+@pytest.mark.parametrize("preset", ["fast", "official"])
+def test_a_checkpoint_loads_and_scores_as_it_did(preset):
+    from recbole.quick_start import load_data_and_model, run_recbole
+    from recbole.utils.case_study import full_sort_topk
+
+    result = run_recbole("NLGCL", "shop", config_dict=KEYS | {"preset": preset})
+    (file,) = Path("saved").glob("*.pth")
+    config, model, dataset, _, _, test = load_data_and_model(str(file))
+    assert len(dataset) == len(clicks())
+    assert model.settings.nl_form == {"fast": "sampled"}.get(preset, preset)
+    assert Trainer(config, model).evaluate(test, load_best_model=False) == result["test_result"]
+    assert full_sort_topk([1, 2], model, test, 5, config["device"])[1].min() > 0
+    with pytest.raises(Exception, match="weights_only"):
+        torch.load(file)
+
+
+def test_a_stock_trainer_trains_it():
+    config = Config("NLGCL", "shop", config_dict=KEYS | {"epochs": 15})
+    train, valid, test = data_preparation(config, create_dataset(config))
+    trainer = Trainer(config, get_model("NLGCL")(config, train.dataset))
+    trainer.fit(train, valid)
+    assert trainer.evaluate(test)["recall@10"] > LEARNED
+    assert (
+        sum(trainer.train_loss_dict.values())
+        < len(trainer.train_loss_dict) * trainer.train_loss_dict[0]
+    )
+
+
+def test_sampled_evaluation_and_resuming_work_through_our_trainer():
+    from recbole.utils import get_trainer
+
+    config = Config("NLGCL", "shop", config_dict=KEYS | {"eval_args": {"mode": "uni50"}})
+    train, valid, _ = data_preparation(config, create_dataset(config))
+    first, second = (
+        get_trainer(config["MODEL_TYPE"], "NLGCL")(config, nl.NLGCL(config, train.dataset))
+        for _ in range(2)
+    )
+    assert first.fit(train, valid)[1]["recall@10"] > LEARNED
+    assert first.saved_model_file != second.saved_model_file
+    second.resume_checkpoint(first.saved_model_file)
+    second.fit(train, valid)
+    assert min(second.train_loss_dict, default=6) == first.loop.stopping.best_epoch
+
+
+@pytest.mark.parametrize("algo", ["exhaustive", "random", "bayes"])
+def test_hyper_tuning(algo):
+    from recbole.quick_start import objective_function
+
+    Path("fixed.yaml").write_text("model: NLGCL\ndataset: shop\ndata_path: .\nepochs: 2\n")
+    Path("space.hyper").write_text("cl_temp choice [0.05,0.5]\nn_layers choice [1,2]\n")
+    search = HyperTuning(
+        objective_function,
+        algo=algo,
+        max_evals=4,
+        params_file="space.hyper",
+        fixed_config_file_list=["fixed.yaml"],
+    )
+    search.run()
+    scores = [result["best_valid_score"] for result in search.params2result.values()]
+    assert search.best_score == max(scores)
+    assert algo != "exhaustive" or len(set(scores)) == 4
+
+
+def test_recboles_own_models_are_untouched_and_run():
+    from recbole.quick_start import run_recbole
+
+    nl.register()
+    assert get_model("LightGCN").__module__.startswith("recbole.")
+    assert "mrr@10" in run_recbole("LightGCN", "shop", config_dict=KEYS)["test_result"]
+
+
+@needs_gnn
+@pytest.mark.parametrize(
+    "keys", [{}, {"backend": "recbole_gnn"}, {"backend": "recbole_gnn", "enable_sparse": True}]
+)
+def test_run_recbole_gnn(keys):
+    from recbole_gnn.model.abstract_recommender import GeneralGraphRecommender
+    from recbole_gnn.quick_start import run_recbole_gnn
+    from recbole_gnn.utils import get_model
+
+    assert issubclass(get_model("NLGCL"), GeneralGraphRecommender)
+    result = run_recbole_gnn("NLGCL", "shop", config_dict=KEYS | keys)
+    assert result["best_valid_result"]["recall@10"] > LEARNED
+    assert result["test_result"]["recall@10"] > LEARNED

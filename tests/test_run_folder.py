@@ -1,0 +1,104 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import nlgcl_recbole as nl
+from helpers import FIXTURES, QUICK, clicks, command, same_weights
+from nlgcl_recbole.serving import files
+from nlgcl_recbole.serving.folder import FORMAT_VERSION, RunFolder
+
+
+def test_result_json_keeps_the_contract(shop):
+    result = json.loads((shop.path / "result.json").read_text())
+    assert result == shop.result
+    assert {"recall@10", "ndcg@10", "recall@20", "ndcg@20"} <= result["test"].keys()
+    assert round(result["valid"]["ndcg@10"], 6) != result["valid"]["ndcg@10"]
+    assert [result["data"][key] for key in ("users", "items", "pairs")] == [120, 90, 1680]
+    assert 1 <= result["best_epoch"] <= result["epochs"] <= result["steps"]
+    seconds = result["seconds"]
+    assert seconds["total"] >= seconds["load"] + seconds["train"] + seconds["evaluate"]
+    assert 0 < result["step_seconds"] < seconds["train"] and result["peak_mib"] > 50
+
+
+def test_the_recorded_config_reproduces_the_run(shop):
+    assert same_weights(nl.train(clicks(), **shop.result["config"]), shop)
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_run_of_each_format_version_gives_its_recommendations(version):
+    kept = FIXTURES / f"format-{version}"
+    run = nl.load(kept / "run")
+    tables = {
+        "recommend": run.recommend(k=3),
+        "history": run.recommend(history=kept / "new-users.csv", k=3),
+        "similar": run.similar(k=2),
+    }
+    for name, table in tables.items():
+        assert_frame_equal(table, pd.read_csv(kept / f"{name}.csv").astype(table.dtypes))
+    assert nl.evaluate(run) == pytest.approx(run.result["test"])
+
+
+def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one():
+    first = nl.train(clicks(), out="r", **QUICK)
+    with pytest.raises(nl.UserError, match="--overwrite"):
+        nl.train(clicks(seed=1), out="r", **QUICK)
+    with pytest.raises(nl.UserError, match="diverged"):
+        nl.train(clicks(seed=1), out="r", overwrite=True, learning_rate=1e3, **QUICK)
+    assert same_weights(nl.load("r"), first)
+    second = nl.train(clicks(seed=1), out="r", overwrite=True, **QUICK)
+    assert same_weights(nl.load("r"), second) and not same_weights(first, second)
+
+
+def test_another_programs_files_are_left_alone():
+    Path("r").mkdir()
+    Path("r/model.safetensors").write_text("theirs")
+    with pytest.raises(nl.UserError, match="not a run folder"):
+        nl.train(clicks(), out="r", overwrite=True, **QUICK)
+    assert [path.read_text() for path in Path("r").iterdir()] == ["theirs"]
+
+
+def flip_a_byte(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+
+
+def point_outside_the_tables(path):
+    arrays, facts = files.load_arrays(path)
+    arrays["train/indices"] = np.full_like(arrays["train/indices"], 10**6)
+    files.save_arrays(path, arrays, facts)
+
+
+@pytest.mark.parametrize(
+    ("file", "harm", "message"),
+    [
+        ("model.safetensors", flip_a_byte, "damaged"),
+        ("model.safetensors", point_outside_the_tables, "damaged"),
+        ("model.safetensors", lambda p: p.write_bytes(p.read_bytes()[:999]), "damaged"),
+        ("model.safetensors", lambda p: p.write_bytes(b"cos\nmkdir\n(S'ran'\ntR."), "damaged"),
+        ("model.safetensors", Path.unlink, "missing"),
+        ("result.json", lambda p: p.write_text("{"), "damaged"),
+        ("result.json", lambda p: p.write_text("[]"), "damaged"),
+        ("run.json", lambda p: p.write_text('{"kind": "other"}'), "not a run folder"),
+        ("run.json", Path.unlink, "not a run folder"),
+        ("run.json", lambda p: p.write_text(p.read_text().replace('n": ', 'n": 9', 1)), "newer"),
+    ],
+)
+def test_a_damaged_foreign_or_newer_folder_gets_a_clear_message(shop, file, harm, message):
+    harm(shutil.copytree(shop.path, Path("r")) / file)
+    done = command("recommend", "r")
+    assert done.code == 2 and message in done.err and not done.out
+    assert not Path("ran").exists()
+
+
+def test_two_runs_cannot_write_to_one_folder():
+    with (
+        RunFolder("r").claimed(resume=False, overwrite=False),
+        pytest.raises(nl.UserError, match="Another run"),
+    ):
+        nl.train(clicks(), out="r", overwrite=True)

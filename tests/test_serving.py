@@ -1,0 +1,197 @@
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import nlgcl_recbole as nl
+from helpers import QUICK, clicks, command, pairs_of, python
+from nlgcl_recbole.serving import recommender
+
+ITEMS = [f"i{n}" for n in range(90)]
+some_items = st.none() | st.lists(st.sampled_from(ITEMS), min_size=1, max_size=40)
+
+
+def text_table(source, **options):
+    return pd.read_csv(source, dtype=str, keep_default_na=False, **options)
+
+
+@given(st.integers(1, 120), st.sampled_from(["all", "train", "none"]), some_items, some_items)
+def test_lists_are_the_best_items_that_are_not_excluded(shop, k, exclude, allow, deny):
+    hidden = {"all": pairs_of(shop), "train": pairs_of(shop, "train"), "none": set()}[exclude]
+    table = shop.recommend(["u7", "u0", "u7"], k, exclude=exclude, allow=allow, deny=deny)
+    wanted = []
+    for user in ("u7", "u0"):
+        scores = shop.item_vectors.astype(float) @ shop.user_vectors[shop.users.index(user)]
+        ranked = [(shop.items[row], scores[row]) for row in np.argsort(-scores)]
+        open_items = set(allow or ITEMS) - set(deny or ()) - {i for u, i in hidden if u == user}
+        kept = [entry for entry in ranked if entry[0] in open_items][:k]
+        wanted += [(user, item, rank, score) for rank, (item, score) in enumerate(kept, 1)]
+    assert list(table.iloc[:, :3].itertuples(index=False)) == [row[:3] for row in wanted]
+    np.testing.assert_allclose(table["score"], [row[3] for row in wanted], atol=1e-5)
+
+
+def test_a_batch_equals_its_single_calls_whatever_the_block(shop, monkeypatch):
+    whole = shop.recommend(k=7)
+    singles = pd.concat([shop.recommend(user, k=7) for user in shop.users], ignore_index=True)
+    assert_frame_equal(whole, singles, check_exact=True)
+    monkeypatch.setattr(recommender, "_ROWS_A_BLOCK", 50)
+    assert_frame_equal(whole, shop.recommend(k=7), check_exact=True)
+
+
+def test_one_users_table_is_its_own(shop):
+    first, wanted = shop.recommend("u1"), shop.recommend(["u1", "u2"])[:10]
+    first.loc[0] = ["x", "y", 9, 9.0]
+    first.columns.name = first.index.name = "changed"
+    assert_frame_equal(shop.recommend("u1"), wanted)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "tsv", "parquet", "xlsx", None])
+def test_the_command_writes_ids_as_they_were_given(suffix):
+    odd = ["007", "NA", "[PAD]", "1234567890123456789", "日本語", 'a,"b"', "=1+1", " x"]
+    table = clicks().replace({f"{side}{n}": name for side in "ui" for n, name in enumerate(odd)})
+    table.to_csv("in.csv", index=False)
+    run = nl.train("in.csv", out="run", **QUICK)
+    done = command("recommend", "run", "-k", 90, *(["--out", f"o.{suffix}"] if suffix else []))
+    written = {
+        "csv": lambda: text_table("o.csv"),
+        "tsv": lambda: text_table("o.tsv", sep="\t"),
+        "parquet": lambda: pd.read_parquet("o.parquet"),
+        "xlsx": lambda: pd.read_excel("o.xlsx", dtype=str, na_filter=False, engine="calamine"),
+        None: lambda: text_table(io.StringIO(done.out)),
+    }[suffix]()
+    wanted = run.recommend(k=90)
+    assert set(odd) <= set(wanted["user_id"]) & set(wanted["item_id"])
+    assert_frame_equal(written.astype(wanted.dtypes), wanted)
+
+
+def test_id_lists_come_from_the_command_line_or_a_file(shop):
+    Path("users.txt").write_text("u3\nu1\n")
+    Path("stock.csv").write_text("name,Item ID\nx,i1\ny,i2\nz,i3\n")
+    words = "--users users.txt --allow stock.csv --deny i2,i50 --exclude none"
+    table = text_table(io.StringIO(command("recommend", shop.path, *words.split()).out))
+    assert table["user_id"].tolist() == ["u3", "u3", "u1", "u1"]
+    assert set(table["item_id"]) == {"i1", "i3"}
+
+
+def test_a_stranger_is_an_error_or_gets_popular_items_marked_as_such(shop):
+    done = command("recommend", shop.path, "--users", "u1,nobody", "--out", "o.csv")
+    assert done.code == 2 and "'nobody'" in done.err and not list(Path().iterdir())
+    table = shop.recommend(["u1", "nobody"], k=5, unknown="popular")
+    assert table["source"].tolist() == ["model"] * 5 + ["popular"] * 5
+    counts = pd.Series([item for _, item in pairs_of(shop, "train")]).value_counts()
+    assert counts[table["item_id"][5:]].tolist() == counts.tolist()[:5]
+    assert_frame_equal(table.iloc[:5, :4], shop.recommend("u1", k=5))
+
+
+def test_a_new_user_gets_their_communitys_items_from_a_history(shop):
+    own = ITEMS[1:25:3]
+    history = pd.DataFrame({"user_id": "new", "item_id": [*own, "never seen"]})
+    history.to_csv("history.csv", index=False)
+    table = shop.recommend(history=history)
+    assert set(table["user_id"]) == {"new"} and len(table) == 10
+    assert set(table["item_id"]) <= set(ITEMS[1::3]) - set(own)
+    written = command("recommend", shop.path, "--history", "history.csv").out
+    assert text_table(io.StringIO(written))["item_id"].tolist() == table["item_id"].tolist()
+    with pytest.raises(nl.UserError, match="'new'"):
+        shop.recommend(history=history[-1:])
+
+
+def test_a_known_users_history_adds_to_what_the_model_knows(shop):
+    trained = pd.DataFrame(sorted(pairs_of(shop, "train")), columns=["user_id", "item_id"])
+    assert_frame_equal(shop.recommend("u0", history=trained), shop.recommend("u0"))
+    best = shop.recommend("u0")["item_id"][0]
+    turned = pd.DataFrame({"user_id": "u0", "item_id": [best, *ITEMS[1:75:3]]})
+    items = set(shop.recommend(history=turned)["item_id"])
+    assert best not in items and items & set(ITEMS[1::3])
+
+
+def test_similar_items_are_the_nearest_by_cosine(shop):
+    unit = shop.item_vectors / np.linalg.norm(shop.item_vectors, axis=1, keepdims=True)
+    cosines = unit @ unit[shop.items.index("i4")]
+    table = text_table(io.StringIO(command("similar", shop.path, "--items", "i4", "-k", 5).out))
+    assert table["similar_item_id"].tolist() == [shop.items[r] for r in np.argsort(-cosines)[1:6]]
+    np.testing.assert_allclose(table["score"].astype(float), np.sort(cosines)[-2:-7:-1], atol=1e-6)
+    with pytest.raises(nl.UserError, match="'nothing'"):
+        shop.similar("nothing")
+
+
+def test_evaluate_repeats_the_runs_figures_and_gives_each_users(shop):
+    assert nl.evaluate(shop.path, per_user="each.csv") == pytest.approx(shop.result["test"])
+    each = pd.read_csv("each.csv", index_col="user_id")
+    assert each.mean().to_dict() == pytest.approx(shop.result["test"])
+    hits = pairs_of(shop, "test") & {
+        row[:2] for row in shop.recommend(exclude="train", k=9).itertuples(index=False)
+    }
+    assert hits and (each["recall@10"][[user for user, _ in hits]] > 0).all()
+
+
+def test_evaluate_on_a_new_file(shop):
+    top = shop.recommend(["u1", "u2"], k=3)
+    seen = next(iter(pairs_of(shop, "train")))
+    rows = [top.iloc[0, :2].tolist(), top.iloc[5, :2].tolist(), ("new", "i1"), ("u1", "new"), seen]
+    pd.DataFrame(rows, columns=["user", "item"]).to_csv("new.csv", index=False)
+    done = command("evaluate", shop.path, "--data", "new.csv", "--metrics=NDCG", "--topk=3")
+    assert done.out.split()[-2:] == ["ndcg@3", "0.7500"]
+    assert done.err.count("Dropped 1 rows") == 3
+
+
+def test_export_gives_vectors_that_score_as_the_model_does(shop):
+    assert command("export", shop.path, "--out", "v").code == 0
+    best = shop.recommend("u5", k=1, exclude="none").iloc[0]
+    vectors = {}
+    for side in ("user", "item"):
+        table = pd.read_parquet(f"v/{side}s.parquet")
+        np.testing.assert_array_equal(np.stack(table["vector"]), np.load(f"v/{side}_vectors.npy"))
+        assert table[f"{side}_id"].tolist() == np.load(f"v/{side}_ids.npy").tolist()
+        vectors[side] = table.set_index(f"{side}_id")["vector"][best[f"{side}_id"]]
+    assert vectors["user"] @ vectors["item"] == pytest.approx(best["score"], rel=1e-5)
+
+
+def test_refit_trains_on_every_pair_and_keeps_the_held_out_figures():
+    clicks().to_csv("c.csv")
+    held_out = nl.train("c.csv", epochs=4)
+    done = command("train", "--data", "c.csv", "--epochs=4", "--refit", "--out", "r")
+    run = nl.load("r")
+    assert "held-out run" in done.out and "held-out run" in run.result["metrics_from"]
+    assert run.result["test"] == held_out.result["test"]
+    assert pairs_of(run, "train") == pairs_of(held_out)
+    assert not np.allclose(run.user_vectors, held_out.user_vectors)
+    with pytest.raises(nl.UserError, match="refitted"):
+        nl.evaluate(run)
+
+
+@pytest.mark.parametrize("words", ["-k 0", "--exclude some", "--out o.doc", "--allow x", "--out ."])
+def test_a_bad_request_is_one_clear_line(shop, words):
+    done = command("recommend", shop.path, *words.split())
+    assert done.code == 2 and done.err.count("\n") == 1 and not done.out
+
+
+def test_an_input_is_never_overwritten():
+    clicks().to_csv("c.csv")
+    before = Path("c.csv").read_bytes()
+    nl.train("c.csv", out="r", **QUICK)
+    for words in (
+        "recommend r --out c.csv",
+        "similar r --out c.csv",
+        "evaluate r --per_user c.csv",
+    ):
+        assert command(*words.split()).code == 2
+    assert Path("c.csv").read_bytes() == before
+
+
+def test_a_moved_run_serves_without_torch_or_recbole(shop):
+    shutil.copytree(shop.path, "moved")
+    clicks().to_csv("history.csv")
+    code = """
+import sys, nlgcl_recbole as nl
+run = nl.load("moved")
+run.recommend(history="history.csv"), run.similar("i1"), run.export("v")
+print(run.recommend("u1")["item_id"].tolist(), {"torch", "recbole"} & set(sys.modules))
+"""
+    assert python(code).strip() == f"{shop.recommend('u1')['item_id'].tolist()} set()"

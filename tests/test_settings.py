@@ -1,0 +1,105 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import nlgcl_recbole as nl
+from helpers import QUICK, clicks, command, python
+from nlgcl_recbole.cli.train import parse_keys
+from nlgcl_recbole.host.settings import resolve
+
+
+def test_later_layers_win():
+    assert resolve({"preset": "paper"}).values["n_layers"] == 2
+    assert resolve({"preset": "paper", "dataset": "pinterest"}).values["n_layers"] == 3
+    Path("a.yaml").write_text("preset: paper\nalpha: 0.1\ncl_temp: 0.3\ncl_reg: 1e-6\n")
+    Path("b.yaml").write_text("alpha: 0.2\ncl_temp: 0.4\n")
+    clicks().to_csv("c.csv")
+    words = "train --data c.csv --config_files a.yaml b.yaml --cl-temp 0.5 --epochs=1 --out r"
+    assert command(*words.split()).code == 0
+    config = nl.load("r").result["config"]
+    wanted = {"nl_form": "exact", "cl_reg": 1e-6, "alpha": 0.2, "cl_temp": 0.5, "epochs": 1}
+    assert config.items() >= wanted.items()
+
+
+@pytest.mark.parametrize(
+    ("preset", "wanted"),
+    [
+        ("paper", ["exact", 2, 0.2, 1e-5, 0.5, 4096, 1e-3, 1e-4, True, 20, 0, 0, 0]),
+        ("official", ["official", 2, 0.1, 5e-5, 0.6, 4096, 5e-4, 1e-4, False, 10, 30, 0, 0]),
+    ],
+)
+def test_the_published_presets(preset, wanted):
+    keys = (
+        "nl_form n_layers cl_temp cl_reg alpha train_batch_size learning_rate reg_weight "
+        "require_pow stopping_step warm_up_step smooth_start average_decay"
+    )
+    config = nl.train(clicks(), preset=preset, **QUICK).result["config"]
+    assert [config[key] for key in keys.split()] == wanted
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("--learning_rat=0.1", "Did you mean learning_rate"),
+        ("--cl_tmp 0.1", "Did you mean cl_temp"),
+        ("--cl_temp=0", "cl_temp"),
+        ("--cl_temp=nan", "cl_temp"),
+        ("--epochs=1.5", "epochs"),
+        ("--epochs", "needs a value"),
+        ("--n_layers=1 --nl_groups=2", "cannot exceed"),
+        ("--preset=quick", "fast, official, paper"),
+        ("--model=Nope", "NLGCL"),
+        ("--metrics=AUC", "ranking metrics"),
+        ("--valid_metric=NDCG", "NDCG@10"),
+        ("--eval_args={mode:uni100}", "eval_args"),
+        ("--user_inter_num_interval=5", "interval"),
+        ("--repeatable=True", "cannot be set"),
+        ("--config_files missing.yaml", "missing.yaml"),
+        ("--learning_rate=__import__('os').mkdir('ran')", "learning_rate"),
+        ("stray", "Unexpected"),
+    ],
+)
+def test_a_bad_setting_stops_the_run_before_data_loads(words, message):
+    done = command("train", "--data", "absent.csv", *words.split())
+    assert done.code == 2 and message in done.err and "Traceback" not in done.err
+    assert not list(Path().iterdir())
+
+
+def test_values_are_read_as_data():
+    words = ["--topk", "[5, 10]", "--user-inter-num-interval=[5,10]", "--shuffle", "False"]
+    wanted = {"topk": [5, 10], "user_inter_num_interval": "[5,10]", "shuffle": False}
+    assert parse_keys(words) == wanted
+
+
+def test_the_api_ignores_argv_and_leaves_the_visible_gpus_alone(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["script", "--epochs=1"])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
+    assert nl.train(clicks(), gpu_id="1", use_gpu=False, **QUICK).result["epochs"] == 3
+    assert os.environ["CUDA_VISIBLE_DEVICES"] == "3"
+
+
+def test_use_gpu_false_is_obeyed_where_there_is_one(monkeypatch):
+    import torch
+
+    from nlgcl_recbole.host.config import CheckedConfig
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for keys, device in (({}, "cuda:0"), ({"gpu_id": 1}, "cuda:1"), ({"use_gpu": False}, "cpu")):
+        assert str(CheckedConfig(nl.NLGCL, "x", resolve(keys).values)["device"]) == device
+    with pytest.raises(nl.UserError, match="no device cuda:5"):
+        CheckedConfig(nl.NLGCL, "x", resolve({"device": "cuda:5"}).values)
+
+
+@pytest.mark.parametrize("words", ["--help", "train --help", "train --epoch 3"])
+def test_help_and_a_bad_key_import_nothing_heavy(words):
+    code = """
+import atexit, sys
+from nlgcl_recbole.cli import main
+atexit.register(lambda: print({"torch", "recbole", "numba", "pandas"} & set(sys.modules)))
+try: main(sys.argv[1:])
+except SystemExit: pass
+"""
+    assert python(code, *words.split()).endswith("set()\n")

@@ -33,7 +33,7 @@ def content(parts):
     [
         {},
         {"seed": 7, "eval_args": {"split": {"RS": [6, 3, 1]}}},
-        {"user_inter_num_interval": "[7,inf)", "item_inter_num_interval": "[6,14]"},
+        {"user_inter_num_interval": "[5,inf)", "item_inter_num_interval": "[6,14]"},
         {"val_interval": {"rating": "[3,inf)"}, "user_inter_num_interval": "(3,inf)"},
         {"eval_args": {"order": "TO"}},
         {"eval_args": {"order": "TO", "split": {"LS": "valid_and_test"}}},

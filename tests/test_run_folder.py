@@ -39,7 +39,7 @@ def test_a_run_of_each_format_version_gives_its_recommendations(version):
         "similar": run.similar(k=2),
     }
     for name, table in tables.items():
-        assert_frame_equal(table, pd.read_csv(kept / f"{name}.csv").astype(table.dtypes))
+        assert_frame_equal(table, pd.read_csv(kept / f"{name}.csv", dtype=str).astype(table.dtypes))
     assert nl.evaluate(run) == pytest.approx(run.result["test"])
 
 

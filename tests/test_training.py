@@ -117,7 +117,7 @@ def test_max_steps_ends_training_within_an_epoch():
     [
         ({"learning_rate": 1e3}, "learning_rate"),
         ({"learning_rate": 1e30, "preset": "official"}, "learning_rate"),
-        ({"learning_rate": 1e30, "max_steps": 1}, "learning_rate"),
+        ({"learning_rate": 1e39, "max_steps": 1}, "learning_rate"),
         ({"cl_temp": 1e-45}, "cl_temp"),
         ({"reg_weight": 1e45}, "reg_weight"),
     ],

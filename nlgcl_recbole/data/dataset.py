@@ -94,7 +94,7 @@ class PairDataset(Dataset):
                 gone = ~feat[field].isin(self.inter_feat[field])
                 if bounds[0][1] <= 0:
                     gone &= feat[field].isin(before[field])
-                feat.drop(feat.index[gone], inplace=True)
+                setattr(self, "user_feat" if field == self.uid_field else "item_feat", feat[~gone])
 
     def split_by_ratio(self, ratios: list[float], group_by: str | None = None) -> list[Dataset]:
         if group_by is None:

@@ -93,7 +93,9 @@ def _interactions(
     users, items = read["user"].ids(), read["item"].ids()
     frame = {"user": users, "item": items}
     used = ", ".join(f"{role} = {read[role].name}" for role in roles)
-    encoding = "" if table.encoding in ("", "ascii", "utf_8") else f", as {table.encoding}"
+    encoding = (
+        "" if table.encoding in ("", "ascii", "utf_8") else f", with --encoding {table.encoding}"
+    )
     account.read.append(f"Read {len(users):,} rows from {table.name}{encoding} ({used})")
     account.rows += len(users)
     keep = np.ones(len(users), bool)

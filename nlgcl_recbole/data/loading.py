@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import torch
 from pandas.api.types import union_categoricals
 from recbole.config import Config
@@ -133,6 +134,8 @@ class TableDataset(PairDataset):
         self._number_ids(self.iid_field, self.item_feat)
         self.user_feat = self.item_feat = None
         self.feat_name_list = ["inter_feat"]
+        # Arrow would keep the reader's memory, which is of no use to training.
+        pa.default_memory_pool().release_unused()
 
     def _filter_inter_by_user_or_item(self) -> None:
         if self.user_feat is not None or self.item_feat is not None:

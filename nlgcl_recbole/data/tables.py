@@ -136,7 +136,8 @@ class _Worksheet:
         try:
             book = CalamineWorkbook.from_path(path)
             sheets = {
-                name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+                for name in book.sheet_names
             }
         except CalamineError as error:
             raise UserError(f"Cannot read {path}: {error}") from None

@@ -37,12 +37,14 @@ def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
     except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}") from None
     memory.require(4 * len(raw), f"{job}, even in part,", advice, 4 * room)
-    match = charset_normalizer.from_bytes(
+    matches = charset_normalizer.from_bytes(
         raw,
         cp_isolation=[encoding] if encoding else _ENCODINGS,
         threshold=100,
         preemptive_behaviour=False,
-    ).best()
+    )
+    # What is valid UTF-8 is UTF-8, however unlikely its letters are as a language.
+    match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
     if match is None:
         raise UserError(f"{path} is not {encoding or 'readable'} text. Set --encoding.")
     return str(match).encode(), match.encoding

@@ -27,6 +27,7 @@ def repair_recbole() -> None:
     _import_quick_start()
     _trust_own_checkpoints()
     _repair_exhaustive_search()
+    _repair_collector()
 
 
 def repair_config() -> None:
@@ -127,3 +128,24 @@ def _repair_exhaustive_search() -> None:
     if find_spec("hyperopt") and tuple(map(int, version("hyperopt").split(".")[:3])) >= (0, 2, 7):
         random = _Patched(np.random, RandomState=np.random.default_rng)
         hyper_tuning.np = _Patched(np, random=random)
+
+
+def _repair_collector() -> None:
+    """1.2.1 calls `.cpu()` on the counts that ItemCoverage and its kin need, as if tensors."""
+    import recbole
+    from recbole.evaluator import Collector
+
+    stock = Collector.get_data_struct
+    if recbole.__version__ != "1.2.1" or hasattr(stock, "__wrapped__"):
+        return
+
+    @wraps(stock)
+    def get_data_struct(self: Any) -> Any:
+        held = self.data_struct._data_dict
+        counts = {key: held.pop(key) for key in list(held) if not hasattr(held[key], "cpu")}
+        collected = stock(self)
+        for entries in (held, collected._data_dict):
+            entries.update(counts)
+        return collected
+
+    Collector.get_data_struct = get_data_struct

@@ -57,11 +57,22 @@ def _labels(names: tuple[str, ...]) -> pd.Index:
     return pd.Index(names)
 
 
+def _text(cells: list[str]) -> Any:
+    return pd.arrays.ArrowStringArray(pa.array(cells, pa.large_string()), dtype=_text_type())
+
+
+@cache
+def _text_type() -> Any:
+    return pd.StringDtype("pyarrow", na_value=np.nan)
+
+
 def _one_list(lists: Lists, names: tuple[str, ...], item_ids: IdMap) -> pd.DataFrame:
     n = np.count_nonzero(lists.items)
-    text = np.empty((2, n), object)
-    text[0], text[1] = lists.owners[0], item_ids.by_row[lists.items[0, :n]]
-    blocks = (text[:1], text[1:], np.arange(1, n + 1)[None], lists.scores[:, :n])
+    owners, items = (
+        _text([lists.owners[0]] * n),
+        _text(item_ids.by_row[lists.items[0, :n]].tolist()),
+    )
+    blocks = (owners, items, np.arange(1, n + 1)[None], lists.scores[:, :n])
     return _FROM_BLOCKS(
         list(zip(blocks, _PLACES, strict=True)),
         index=pd.RangeIndex.from_range(range(n)),

@@ -20,7 +20,9 @@ def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterator[pa.Table], s
     for table in tables:
         # Arrow quotes all text or none, and refuses none where a cell needs quotes.
         for style in ("none", "needed"):
-            options = pyarrow.csv.WriteOptions(False, delimiter=sep, quoting_style=style)
+            options = pyarrow.csv.WriteOptions(
+                include_header=False, delimiter=sep, quoting_style=style
+            )
             try:
                 pyarrow.csv.write_csv(table, sink := pa.BufferOutputStream(), options)
             except pa.ArrowInvalid:

@@ -17,7 +17,7 @@ from nlgcl_recbole.ops.numba.sparse import Array, Csr
 
 # Writing a row costs about as much as reading this many neighbours.
 _ROW_COST = 4
-_NARROW = 1 << 14
+_NARROW = 1 << 15
 
 
 def _array(tensor: Tensor) -> Array:

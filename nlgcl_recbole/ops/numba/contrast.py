@@ -13,7 +13,10 @@ from nlgcl_recbole.ops.numba.sparse import Array, Csr, dot_rows
 
 NORM_FLOOR = 1e-12
 # Logits in a tile. More anchors a tile repay BLAS for packing the candidates.
-_TILE_SIZE, _FEWEST_ANCHORS, MOST_ANCHORS = 1 << 20, 64, 256
+_TILE_SIZE, _FEWEST_ANCHORS, MOST_ANCHORS = 1 << 23, 64, 256
+# Base-2 logits lie within ±1 / (τ ln 2). Down to this τ, the bound can stand in for each row's
+# maximum, and nothing falls below the floor of `exp2`.
+_COLDEST_FOR_A_FIXED_SHIFT = 0.04
 
 
 def exp2(x: float) -> float:
@@ -105,6 +108,7 @@ def softmax_jobs(
     all_unit_a, all_a_grad = np.empty((tile, width), x.dtype), np.empty((tile, width), x.dtype)
     all_logits, scales = np.empty((tile, n_candidates), x.dtype), np.empty(tile, x.dtype)
     to_base_two = 1 / (temperature * math.log(2))
+    bound = x.dtype.type(to_base_two)
     for job in range(start, stop):
         first, last, group = jobs[job, 0], jobs[job, 1], jobs[job, 2]
         _unit_rows(y, y_inverse, candidates[group], 1.0, unit_c)
@@ -116,7 +120,7 @@ def softmax_jobs(
             _unit_rows(x, x_inverse, anchors[low : low + n], to_base_two, unit_a)
             np.dot(unit_a, unit_c.T, logits)
             for r in range(n):
-                shift = _largest(logits, r)
+                shift = bound if temperature >= _COLDEST_FOR_A_FIXED_SHIFT else _largest(logits, r)
                 _exponentiate(logits, r, shift, counts[group])
                 total = x.dtype.type(0)
                 for c in range(n_candidates):

@@ -18,9 +18,11 @@ _STRIPS = (64, 16, 1)
 _LOOK_AHEAD = 24
 _I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 _PREFETCH = ir.FunctionType(ir.VoidType(), [_BYTES, _I32, _I32, _I32])
+# Untyped, because callers do not pass the typing context.
+_intrinsic: Any = intrinsic
 
 
-@intrinsic
+@_intrinsic
 def add_rows(
     typing: Any, out: Any, row: Any, x: Any, ids: Any, w: Any, first: Any, last: Any
 ) -> Any:

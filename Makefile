@@ -1,6 +1,6 @@
 PYTHON ?= python3
-# The release that the figures in docs/benchmarks.md were measured on. TORCH=torch takes the newest.
-TORCH ?= torch==2.13.0
+# The release that docs/benchmarks.md was measured on, where it exists. TORCH=torch takes the newest.
+TORCH ?= torch==2.13.0; python_version < "3.15"
 BIN := .venv/bin
 
 .PHONY: run test

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.tseries.api import guess_datetime_format
 
 from nlgcl_recbole.data.tables import EXACT_FLOATS, Table
 from nlgcl_recbole.host.errors import UserError
@@ -107,7 +106,7 @@ class Column:
             if numbers.isna().any():
                 self._refuse(codes, values, used & numbers.isna().to_numpy(), "is not a number.")
             return numbers.to_numpy()[codes]
-        readings = [_dates(text, form) for form in _formats(text.iloc[0], time_format)]
+        readings = _readings(text, time_format)
         whole = [dates for dates in readings if dates.notna().all()]
         advice = "Give --time_format, such as '%d/%m/%Y %H:%M'."
         if not whole:
@@ -122,17 +121,16 @@ def _cleaned(values: pa.Array) -> pd.Series:
     return pc.utf8_trim_whitespace(values.fill_null("")).to_pandas()
 
 
-def _formats(example: str, chosen: str | None) -> list[str]:
-    if chosen or (example[:4].isdigit() and example[4:5] == "-"):
-        return [chosen or "ISO8601"]
-    day_first = (False,) if example[:4].isdigit() else (False, True)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        guesses = [guess_datetime_format(example, dayfirst=first) for first in day_first]
-    return list(dict.fromkeys(guess or "ISO8601" for guess in guesses))
-
-
-def _dates(text: pd.Series, form: str) -> pd.Series:
+def _readings(text: pd.Series, time_format: str | None) -> list[pd.Series]:
+    """The dates as month first and as day first, unless their format settles that."""
+    year_first = text.iloc[0][:4].isdigit()
+    if year_first and text.iloc[0][4:5] == "-":
+        time_format = time_format or "ISO8601"
     try:
-        return pd.to_datetime(text, format=form, utc=True, errors="coerce")
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return [
+                pd.to_datetime(text, format=time_format, dayfirst=first, utc=True, errors="coerce")
+                for first in ((False,) if time_format or year_first else (False, True))
+            ]
     except ValueError as error:
-        raise UserError(f"Bad value {form!r} for time_format: {error}") from None
+        raise UserError(f"Bad value {time_format!r} for time_format: {error}") from None

@@ -104,8 +104,8 @@ def check_contrast(ops, dtype, n_anchors, groups, n_candidates, width, temperatu
     dtypes,
     st.integers(1, 60),
     st.integers(1, 30),
-    st.integers(1, 47),
-    st.integers(2, 33),
+    st.integers(1, 150),
+    st.integers(2, 140),
     st.sampled_from([2.0, 0.2, 0.04, 0.039, 0.001]),
     st.booleans(),
 )
@@ -114,7 +114,7 @@ def test_contrast(ops, seed, dtype, anchors, groups, candidates, width, temperat
     check_contrast(ops, dtype, anchors, groups, candidates, width, temperature, counted)
 
 
-@pytest.mark.parametrize(("anchors", "candidates"), [(257, 31), (513, 4099), (129, 140_001)])
+@pytest.mark.parametrize(("anchors", "candidates"), [(193, 31), (385, 4097), (57, 140_001)])
 def test_contrast_where_the_last_tile_has_one_row(ops, anchors, candidates):
     torch.manual_seed(0)
     check_contrast(ops, torch.float64, anchors, 1, candidates, 8, 0.1)

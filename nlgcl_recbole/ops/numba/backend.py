@@ -12,7 +12,8 @@ from torch.autograd.function import once_differentiable
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
-from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, serial_blas
+from nlgcl_recbole.ops.numba.panel import COLUMNS
+from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
 
 # Writing a row costs about as much as reading this many neighbours.
@@ -184,7 +185,8 @@ def _jobs(softmax: Softmax, threads: int) -> Array:
     firsts = np.arange(groups)[:, None] * run
     cuts = firsts + np.minimum(run, n - firsts) * np.arange(parts + 1) // parts
     group = np.repeat(np.arange(groups), parts)
-    return np.stack([cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), group], axis=1)
+    rows = np.stack([cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), group], axis=1)
+    return rows[rows[:, 0] < rows[:, 1]]
 
 
 class _Contrast(torch.autograd.Function):
@@ -212,17 +214,17 @@ class _Contrast(torch.autograd.Function):
             candidates, jobs = _array(softmax.candidates), _jobs(softmax, workers.threads)
             counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
             values = np.empty(len(jobs))
-            grads = ops.buffers.empty((len(jobs), candidates.shape[1], width), x.dtype)
-            with serial_blas():
-                workers.by_load(
-                    contrast.softmax_jobs,
-                    np.append(0, jobs[:, 1]),
-                    candidates.shape[1] * width,
-                    *(x, x_inverse, y, y_inverse),
-                    *(_array(softmax.anchors), _array(softmax.weights)),
-                    *(candidates, counts.astype(x.dtype), jobs, temperature),
-                    *(values, x_grad, grads),
-                )
+            padded = (-(-size // COLUMNS) * COLUMNS for size in (candidates.shape[1], width))
+            grads = ops.buffers.empty((len(jobs), *padded), x.dtype)
+            workers.by_load(
+                contrast.softmax_jobs,
+                np.append(0, jobs[:, 1]),
+                candidates.shape[1] * width,
+                *(x, x_inverse, y, y_inverse),
+                *(_array(softmax.anchors), _array(softmax.weights)),
+                *(candidates, counts.astype(x.dtype), jobs, temperature),
+                *(values, x_grad, grads),
+            )
             contrast.add_candidate_grads(candidates, jobs, grads, y_grad)
             value += values.sum()
 

@@ -8,12 +8,13 @@ from numba import types
 from numba.extending import overload
 
 from nlgcl_recbole.ops.numba.gather import add_rows
-from nlgcl_recbole.ops.numba.runtime import inlined, kernel
+from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, panel_product
+from nlgcl_recbole.ops.numba.runtime import CACHE_LINE, inlined, kernel
 from nlgcl_recbole.ops.numba.sparse import Array, Csr, dot_rows
 
 NORM_FLOOR = 1e-12
-# Logits in a tile. More anchors a tile repay BLAS for packing the candidates.
-_TILE_SIZE, _FEWEST_ANCHORS, MOST_ANCHORS = 1 << 23, 64, 256
+# The most logits in a tile, and the most anchors.
+_TILE_SIZE, MOST_ANCHORS = 1 << 23, 192
 # Base-2 logits lie within ±1 / (τ ln 2). Down to this τ, the bound can stand in for each row's
 # maximum, and nothing falls below the floor of `exp2`.
 _COLDEST_FOR_A_FIXED_SHIFT = 0.04
@@ -32,7 +33,7 @@ def _exp2(x: Any) -> Any:
         return 2.0**x
 
     # libm's is a call, which stops the loop being vectorised. The polynomial interpolates 2ᵗ
-    # at Chebyshev points of [−½, ½], within 3e-7. The floor keeps denormals out of BLAS.
+    # at Chebyshev points of [−½, ½], within 3e-7. The floor keeps slow denormals out.
     def polynomial(x: Any) -> Any:
         x = max(x, f(-80))
         shifted = f(x + f(12582912 + 127))
@@ -58,25 +59,31 @@ def begin(start: int, stop: int, x: Array, inverse_norm: Array, grad: Array) -> 
 
 
 @inlined
+def _aligned(size: int, like: Array) -> Array:
+    """Zeros that start at a cache line: a vector that straddles two takes twice as long."""
+    block = np.zeros(size + CACHE_LINE, like.dtype)
+    skip = (CACHE_LINE - np.int64(block.ctypes.data) % CACHE_LINE) // block.itemsize
+    return block[skip : skip + size]
+
+
+@inlined
 def _unit_rows(x: Array, inverse: Array, rows: Array, scale: float, out: Array) -> None:
-    for r in range(len(rows)):
-        row, factor = rows[r], x.dtype.type(inverse[rows[r]] * scale)
+    """The last row is repeated to fill `out`."""
+    for r in range(len(out)):
+        row = rows[min(r, len(rows) - 1)]
+        factor = x.dtype.type(inverse[row] * scale)
         for k in range(x.shape[1]):
             out[r, k] = x[row, k] * factor
 
 
-@kernel(fastmath=True)
-def _largest(logits: Array, r: int) -> float:
-    largest = logits[r, 0]
-    for c in range(logits.shape[1]):
-        largest = logits[r, c] if logits[r, c] > largest else largest
-    return largest
-
-
 @kernel(fastmath=False)
-def _exponentiate(logits: Array, r: int, shift: float, counts: Array) -> None:
-    for c in range(logits.shape[1]):
-        logits[r, c] = counts[c] * exp2(logits[r, c] - shift)
+def _exponentiate(logits: Array, shifts: Array, counts: Array, sums: Array) -> None:
+    for r in range(len(logits)):
+        shift = shifts[r]
+        for c in range(logits.shape[1]):
+            term = counts[c] * exp2(logits[r, c] - shift)
+            logits[r, c] = term
+            sums[r, c] += term
 
 
 @kernel()
@@ -100,46 +107,66 @@ def softmax_jobs(
     """Weighted log-partitions, and their gradients with respect to the unit rows.
 
     A row of `jobs` is the first anchor, the last and their row of candidates. Anchors' gradients
-    are added to `x_grad`; candidates repeat among jobs, so each job keeps its own.
+    are added to `x_grad`; candidates repeat among jobs, so each job keeps its own. The shape of
+    `candidate_grads` gives the padding: candidates that count 0 times, and columns of zeros.
     """
-    width, n_candidates = x.shape[1], candidates.shape[1]
-    tile = min(max(_TILE_SIZE // n_candidates, _FEWEST_ANCHORS), MOST_ANCHORS)
-    unit_c, tile_c_grad = np.empty_like(candidate_grads[0]), np.empty_like(candidate_grads[0])
-    all_unit_a, all_a_grad = np.empty((tile, width), x.dtype), np.empty((tile, width), x.dtype)
-    all_logits, scales = np.empty((tile, n_candidates), x.dtype), np.empty(tile, x.dtype)
+    _, padded, width = candidate_grads.shape
+    panels = padded // COLUMNS
+    tile = min(max(_TILE_SIZE // padded // ROWS, 1) * ROWS, MOST_ANCHORS)
+    flat_c = _aligned(padded * width, x).reshape(padded, width)
+    unit_c = flat_c.reshape(panels, COLUMNS, width)
+    across = _aligned(padded * width, x).reshape(panels, width, COLUMNS)
+    times = np.zeros(padded, x.dtype)
+    space = _aligned(tile * (padded + COLUMNS + 2 * width), x)
     to_base_two = 1 / (temperature * math.log(2))
-    bound = x.dtype.type(to_base_two)
     for job in range(start, stop):
         first, last, group = jobs[job, 0], jobs[job, 1], jobs[job, 2]
-        _unit_rows(y, y_inverse, candidates[group], 1.0, unit_c)
-        c_grad, value = candidate_grads[job], 0.0
-        c_grad[:] = 0
+        _unit_rows(y, y_inverse, candidates[group], 1.0, flat_c)
+        for p in range(panels):
+            for k in range(width):
+                for c in range(COLUMNS):
+                    across[p, k, c] = unit_c[p, c, k]
+        for c in range(counts.shape[1]):
+            times[c] = counts[group, c]
+        c_grad, value = candidate_grads[job].reshape(unit_c.shape), 0.0
         for low in range(first, last, tile):
-            n = min(tile, last - low)
-            unit_a, a_grad, logits = all_unit_a[:n], all_a_grad[:n], all_logits[:n]
-            _unit_rows(x, x_inverse, anchors[low : low + n], to_base_two, unit_a)
-            np.dot(unit_a, unit_c.T, logits)
-            for r in range(n):
-                shift = bound if temperature >= _COLDEST_FOR_A_FIXED_SHIFT else _largest(logits, r)
-                _exponentiate(logits, r, shift, counts[group])
-                total = x.dtype.type(0)
-                for c in range(n_candidates):
-                    total += logits[r, c]
-                value += weights[low + r] * (math.log(total) + shift * math.log(2))
+            real = min(tile, last - low)
+            n = -(-real // ROWS) * ROWS
+            narrow = n * (2 * width + COLUMNS)
+            space[:narrow] = 0
+            unit_a = space[: n * width].reshape(n, width)
+            a_grad = space[n * width : 2 * n * width].reshape(n, width)
+            sums = space[2 * n * width : narrow].reshape(n, COLUMNS)
+            logits = space[narrow : narrow + n * padded].reshape(panels, n, COLUMNS)
+            _unit_rows(x, x_inverse, anchors[low : low + real], to_base_two, unit_a)
+
+            shifts = np.full(n, to_base_two, x.dtype)
+            if temperature < _COLDEST_FOR_A_FIXED_SHIFT:
+                shifts[:] = -np.inf
+                for p in range(panels):
+                    panel_product(logits[p], unit_a, across[p], False)
+                    for r in range(n):
+                        for c in range(COLUMNS):
+                            shifts[r] = max(shifts[r], logits[p, r, c])
+            for p in range(panels):
+                panel_product(logits[p], unit_a, across[p], False)
+                _exponentiate(logits[p], shifts, times[p * COLUMNS :], sums)
+                panel_product(a_grad, logits[p], unit_c[p], True)
+
+            unit_a[real:] = 0
+            for r in range(real):
+                total, row = x.dtype.type(0), anchors[low + r]
+                for c in range(COLUMNS):
+                    total += sums[r, c]
+                value += weights[low + r] * (math.log(total) + shifts[r] * math.log(2))
                 # Dividing the narrow factors by the sum saves a pass over the wide tile.
-                scales[r] = weights[low + r] / (total * temperature)
-                factor = x.dtype.type(scales[r] / to_base_two)
-                for k in range(width):
+                scale = x.dtype.type(weights[low + r] / (total * temperature))
+                factor = x.dtype.type(scale / to_base_two)
+                for k in range(x.shape[1]):
+                    x_grad[row, k] += scale * a_grad[r, k]
                     unit_a[r, k] *= factor
-            np.dot(logits, unit_c, a_grad)
-            np.dot(logits.T, unit_a, tile_c_grad)
-            for c in range(n_candidates):
-                for k in range(width):
-                    c_grad[c, k] += tile_c_grad[c, k]
-            for r in range(n):
-                row, factor = anchors[low + r], scales[r]
-                for k in range(width):
-                    x_grad[row, k] += factor * a_grad[r, k]
+            for p in range(panels):
+                panel_product(c_grad[p], logits[p].T, unit_a, low > first)
         values[job] = value
 
 

@@ -8,21 +8,19 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
+from nlgcl_recbole.ops.numba.vectors import I32, I64, emitted, multiply_add
 
 # A row is summed in strips of these many columns, the widest first.
 _STRIPS = (64, 16, 1)
 # How many neighbours ahead a row is asked for, so that it is in cache when its turn comes.
 _LOOK_AHEAD = 24
-_I32, _I64, _BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
-_PREFETCH = ir.FunctionType(ir.VoidType(), [_BYTES, _I32, _I32, _I32])
-# Untyped, because callers do not pass the typing context.
-_intrinsic: Any = intrinsic
+_BYTES = ir.IntType(8).as_pointer()
+_PREFETCH = ir.FunctionType(ir.VoidType(), [_BYTES, I32, I32, I32])
 
 
-@_intrinsic
+@emitted
 def add_rows(
     typing: Any, out: Any, row: Any, x: Any, ids: Any, w: Any, first: Any, last: Any
 ) -> Any:
@@ -50,28 +48,25 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         return builder.bitcast(builder.gep(array.data, [offset]), pointer)
 
     def neighbour(edge: Any) -> Any:
-        return builder.sext(builder.load(builder.gep(ids.data, [edge])), _I64)
+        return builder.sext(builder.load(builder.gep(ids.data, [edge])), I64)
 
-    done = _I64(0)
+    done = I64(0)
     for lanes in _STRIPS:
         vector = ir.VectorType(number, lanes)
         total = cgutils.alloca_once(builder, vector)
-        stop = builder.sub(width, builder.urem(width, _I64(lanes)))
-        with cgutils.for_range_slice(builder, done, stop, _I64(lanes)) as (column, _):
+        stop = builder.sub(width, builder.urem(width, I64(lanes)))
+        with cgutils.for_range_slice(builder, done, stop, I64(lanes)) as (column, _):
             target = strip(out, row, column, vector.as_pointer())
             builder.store(builder.load(target, align=1), total)
-            with cgutils.for_range_slice(builder, first, last, _I64(1)) as (edge, _):
-                ahead = builder.add(edge, _I64(_LOOK_AHEAD))
+            with cgutils.for_range_slice(builder, first, last, I64(1)) as (edge, _):
+                ahead = builder.add(edge, I64(_LOOK_AHEAD))
                 ahead = builder.select(builder.icmp_signed("<", ahead, ids.nitems), ahead, edge)
                 soon = strip(x, neighbour(ahead), column, _BYTES)
                 for byte in range(0, lanes * context.get_abi_sizeof(number), CACHE_LINE):
-                    builder.call(prefetch, [builder.gep(soon, [_I64(byte)]), *map(_I32, (0, 3, 1))])
+                    builder.call(prefetch, [builder.gep(soon, [I64(byte)]), *map(I32, (0, 3, 1))])
 
                 weight = builder.load(builder.gep(w.data, [edge]))
-                weight = builder.insert_element(vector(None), weight, _I32(0))
-                weight = builder.shuffle_vector(weight, weight, ir.VectorType(_I32, lanes)(None))
                 term = builder.load(strip(x, neighbour(edge), column, vector.as_pointer()), align=1)
-                term = builder.fmul(weight, term, flags=["contract"])
-                builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+                multiply_add(builder, total, weight, term)
             builder.store(builder.load(total), target, align=1)
         done = stop

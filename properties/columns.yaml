@@ -17,5 +17,5 @@ time:
   - [timestamp, time, datetime, ts, eventtime, eventtimestamp, createdat, unixreviewtime, unixtime]
   - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate]
 label:
-  - [click, clicked, clicks, isclick, isclicked, label]
-  - [purchased, bought]
+  - [click, clicked, clicks, isclick, isclicked, hasclicked, clickflag, label]
+  - [purchased, ispurchase, ispurchased, haspurchased, bought]

@@ -128,3 +128,10 @@ def test_a_set_that_cannot_serve_is_refused_without_a_download(server, name, mes
     with pytest.raises(nl.UserError, match=message):
         nl.train(dataset=name)
     assert not server.asked
+
+
+def test_a_named_set_given_as_a_split_records_that_its_k_core_is_off(server):
+    table = clicks().sample(frac=1, random_state=0).assign(rating=5)
+    write_atomic(table[200:], "dataset/yelp/yelp.train.inter")
+    write_atomic(table[:200], "dataset/yelp/yelp.test.inter")
+    assert nl.train(dataset="yelp", **QUICK).result["config"]["user_inter_num_interval"] is None

@@ -120,3 +120,36 @@ def test_run_recbole_gnn(keys):
     result = run_recbole_gnn("NLGCL", "shop", config_dict=KEYS | keys)
     assert result["best_valid_result"]["recall@10"] > LEARNED
     assert result["test_result"]["recall@10"] > LEARNED
+
+
+@pytest.mark.parametrize("cache", ["save_dataset", "save_dataloaders"])
+def test_recboles_caches_do_not_change_the_derived_settings(cache):
+    used = []
+    for _ in range(2):
+        with pytest.warns(UserWarning, match=f"{cache} is off"):
+            config = Config("NLGCL", "shop", config_dict=KEYS | {cache: True})
+        train, _, _ = data_preparation(config, create_dataset(config))
+        used.append((nl.NLGCL(config, train.dataset).settings, config["learning_rate"], train.step))
+    assert used[0] == used[1] and used[0][2] < 1000
+
+
+def test_a_subclass_gets_our_dataset_and_trainer():
+    from recbole.utils import get_trainer
+
+    class Mine(nl.NLGCL):
+        pass
+
+    config = Config(Mine, "shop", config_dict=KEYS)
+    assert len(create_dataset(config)) == len(clicks())
+    assert get_trainer(config["MODEL_TYPE"], "Mine") is get_trainer(config["MODEL_TYPE"], "NLGCL")
+
+
+def test_training_goes_on_from_loaded_weights():
+    from recbole.utils import get_trainer
+
+    config = Config("NLGCL", "shop", config_dict=KEYS | {"learning_rate": 1e-12})
+    train, valid, _ = data_preparation(config, create_dataset(config))
+    model, loaded = (nl.NLGCL(config, train.dataset) for _ in range(2))
+    model.load_state_dict(loaded.state_dict())
+    get_trainer(config["MODEL_TYPE"], "NLGCL")(config, model).fit(train, valid, saved=False)
+    torch.testing.assert_close(model.state_dict(), loaded.state_dict())

@@ -1,5 +1,6 @@
 """Runs that are cut short, by real signals and real write errors."""
 
+import shutil
 import signal
 import subprocess
 import sys
@@ -110,3 +111,13 @@ def test_a_full_disk_keeps_the_last_good_state(monkeypatch):
     assert all(done.code == 2 and "Cannot write" in done.err for done in failed)
     assert before == {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     assert same_weights(nl.train(out="r", resume=True), nl.train("c.csv", **QUICK))
+
+
+def test_a_run_on_a_dataframe_asks_for_it_again(shop):
+    with pytest.raises(nl.UserError, match="pass it again"):
+        nl.train(out=shutil.copytree(shop.path, "r"), resume=True)
+
+
+def test_during_a_refit_the_saved_model_is_the_held_out_runs_best(monkeypatch):
+    cut_short(monkeypatch, 4, refit=True)
+    assert same_weights(nl.load("r"), nl.train("c.csv", **QUICK))

@@ -102,3 +102,35 @@ def test_two_runs_cannot_write_to_one_folder():
         pytest.raises(nl.UserError, match="Another run"),
     ):
         nl.train(clicks(), out="r", overwrite=True)
+
+
+def test_a_failed_run_leaves_a_folder_as_it_was(shop):
+    Path("mine").mkdir()
+    Path("mine/.tmp123456").write_text("notes")
+    newer = shutil.copytree(shop.path, Path("newer")) / "run.json"
+    newer.write_text(newer.read_text().replace('n": ', 'n": 9', 1))
+    before = {path: path.read_bytes() for path in Path().glob("*/*")}
+    for words in ("--data=absent.csv --out=mine", "--out=newer --overwrite", "--out=typo --resume"):
+        assert command("train", *words.split()).code == 2
+    assert {path: path.read_bytes() for path in Path().glob("*/*")} == before
+
+
+@pytest.mark.parametrize(
+    "harm", [lambda r: (r / "result.json").unlink(), lambda r: (r / "run.json").write_text("")]
+)
+def test_a_damaged_run_is_replaced_under_overwrite_only(shop, harm):
+    harm(shutil.copytree(shop.path, Path("r"), ignore=lambda *_: [".lock"]))
+    with pytest.raises(nl.UserError, match="--overwrite"):
+        nl.train(clicks(), out="r", **QUICK)
+    assert same_weights(nl.train(clicks(), out="r", overwrite=True, **QUICK), nl.load("r"))
+
+
+def test_a_late_write_error_keeps_the_finished_run(shop, monkeypatch):
+    def full(_):
+        raise OSError("No space left on device")
+
+    folder = RunFolder(shutil.copytree(shop.path, "r"))
+    monkeypatch.setattr(files.os, "fsync", full)
+    with pytest.raises(nl.UserError, match="No space"):
+        folder.finish(shop.model, {})
+    assert nl.load("r").result == shop.result

@@ -195,3 +195,54 @@ run.recommend(history="history.csv"), run.similar("i1"), run.export("v")
 print(run.recommend("u1")["item_id"].tolist(), {"torch", "recbole"} & set(sys.modules))
 """
     assert python(code).strip() == f"{shop.recommend('u1')['item_id'].tolist()} set()"
+
+
+def test_every_way_to_name_denied_items_denies_them():
+    odd = ["book", "auth0|1", "a,b", "Łukasz", "43"]
+    table = clicks().replace({f"i{n}": name for n, name in enumerate(odd)})
+    table.to_csv("in.csv", encoding="cp1250")
+    run = nl.train("in.csv", encoding="cp1250", **QUICK)
+    Path("denied").write_text("\r\n".join(odd[::-1]), encoding="cp1250")
+    Path("denied.txt").write_text("item_id\n" + " \n".join(odd), encoding="utf-8")
+    pd.Series(odd[::-1]).to_csv("bare.csv", index=False, header=False)
+    ways = [
+        "denied",
+        Path("denied.txt"),
+        "bare.csv",
+        'book,auth0|1,"a,b",Łukasz,43',
+        [*odd[:4], 43.0],
+    ]
+    for deny in ways:
+        left = run.recommend("u1", k=90, exclude="none", deny=deny)["item_id"]
+        assert set(run.items) - set(left) == set(odd)
+    with pytest.raises(nl.UserError, match=r"absent\.txt"):
+        run.recommend("u1", deny="absent.txt")
+
+
+@pytest.mark.parametrize("rule", [{"min_rating": 3}, {"val_interval": {"rating": "[3,inf)"}}])
+def test_an_item_that_a_user_rated_low_is_not_recommended_to_them(rule):
+    table = clicks().assign(rating=np.arange(1680) % 5 + 1)
+    nl.train(table, out="r", **QUICK | rule)
+    run = nl.load("r")
+    assert run.recommend(k=90).merge(table).empty
+    assert nl.evaluate(run) == pytest.approx(run.result["test"])
+
+    history = pd.DataFrame(
+        {"user": ["a", "a", "b"], "item": ["i1", "i4", "i2"], "rating": [5, 1, 1]}
+    )
+    with pytest.raises(nl.UserError, match="'b'"):
+        run.recommend(history=history, min_rating=3)
+    lists = run.recommend(history=history, min_rating=3, k=90, unknown="popular")
+    assert lists.groupby(["user_id", "source"]).size().to_dict() == {
+        ("a", "history"): 88,
+        ("b", "popular"): 89,
+    }
+
+
+def test_export_replaces_only_an_earlier_export(shop):
+    shop.export(".")
+    shop.export(".")
+    clicks().to_parquet("items.parquet")
+    with pytest.raises(nl.UserError, match="not an earlier export"):
+        shop.export(".")
+    assert_frame_equal(pd.read_parquet("items.parquet"), clicks())

@@ -103,3 +103,25 @@ try: main(sys.argv[1:])
 except SystemExit: pass
 """
     assert python(code, *words.split()).endswith("set()\n")
+
+
+def test_a_later_layer_beats_an_earlier_shorthand():
+    file = {"min_interactions": 16, "split": "time", "min_rating": 5, "device": "cuda"}
+    flags = {
+        "user_inter_num_interval": "[2,inf)",
+        "eval_args": {"order": "RO"},
+        "val_interval": {"rating": "[1,inf)"},
+        "use_gpu": False,
+    }
+    values = resolve(file, flags).values
+    assert [values[f"{side}_inter_num_interval"] for side in ("user", "item")] == [
+        "[2,inf)",
+        "[16,inf)",
+    ]
+    assert (values["eval_args"]["order"], values["val_interval"]) == ("RO", flags["val_interval"])
+    assert values["min_rating"] is values["device"] is None
+    assert resolve(flags, file).values["user_inter_num_interval"] == "[16,inf)"
+
+
+def test_derived_layers_make_room_for_the_groups_asked_for():
+    assert nl.train(clicks(), nl_groups=4, **QUICK).result["config"]["n_layers"] == 4

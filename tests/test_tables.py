@@ -6,11 +6,14 @@ import gzip
 import io
 import json
 import lzma
+import uuid
 from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -63,6 +66,17 @@ SAVED_AS = {
     "empty rows": "\n" + CLEAN.replace("\nNA", "\n\n,\n  \nNA") + ",\n\n",
     "title": "Clicks, March 2026, all shops\n\n" + CLEAN,
     "excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "a title that names columns": "Group by:,User,Item\n" + FRAME.assign(n=1).to_csv(index=False),
+    "a comma in the header": FRAME.assign(**{"Price, EUR": "1,5"}).to_csv(index=False, sep=";"),
+    "a wrapped header": FRAME.assign(**{"Unit\nprice": 1}).to_csv(index=False),
+    "a long review": FRAME.assign(review="a, " * 70_000).to_csv(index=False),
+    "spaces and quotes": "".join(
+        f'{row.replace(",", ", ")}, "x, y"\n' for row in CLEAN.split("\n")[:-1]
+    ),
+    "quotes as text in tsv": FRAME.assign(title=['"Best', "a", '27"', "b", "c", "d"]).to_csv(
+        index=False, sep="\t", quoting=csv.QUOTE_NONE
+    ),
+    "quoted tsv": FRAME.assign(note="a\tb\nc").to_csv(index=False, sep="\t", quoting=csv.QUOTE_ALL),
     "another header": with_header(" User ID ,ITEM-ID"),
     "repeated header": CLEAN.replace("\nNA", "\nuser_id,item_id\nNA"),
     "extra columns": FRAME.assign(note='a, "b"\nc').iloc[:, ::-1].to_csv(),
@@ -96,7 +110,8 @@ def test_other_formats():
         pd.DataFrame({"notes": ["none"]}).to_excel(book, sheet_name="about")
         FRAME.to_excel(book, sheet_name="data", startrow=2, index=False)
     with ZipFile("t.zip", "w") as zipped:
-        zipped.writestr("t.csv", CLEAN)
+        zipped.mkdir("export")
+        zipped.writestr("export/t.csv", CLEAN)
     for source in (*map(Path, ("t.parquet", "t.jsonl", "t.xlsx", "t.zip")), FRAME):
         assert pairs(source) == PAIRS
     assert pairs(FRAME.astype("category")) == PAIRS
@@ -108,7 +123,8 @@ def test_numbers_as_ids_keep_every_digit():
     table.to_parquet("t.parquet")
     lines = "\n".join(json.dumps({"user": int(u), "item": int(i)}) for u, i in wanted)
     assert pairs(table) == pairs(Path("t.parquet")) == pairs(lines, "t.jsonl") == wanted
-    for spoilt in (table.astype(float), "user,item\n9.22337E+18,7\n"):
+    rounded = ("9.22337E+18", "9,22337E+18", "1E+18", "9.223372036854776e+18")
+    for spoilt in (table.astype(float), *(f"user;item\n{n};7\n" for n in rounded)):
         with pytest.raises(nl.UserError, match="Save ids as text"):
             read(spoilt)
 
@@ -143,6 +159,9 @@ def test_any_ids_come_back_exactly(rows, separator, encoding, quoting):
         ("user,item,rating\na,b,0\nc,d,5\n", "--min_rating"),
         ("user,item,rating\na,b,-1\nc,d,5\n", "--min_rating"),
         ("user,item,click\na,b,1\nc,d,maybe\n", "line 3.*not a number"),
+        ("user,item,clicked\na,b,WAHR\nc,d,FALSCH\n", "line 2.*--label_col none"),
+        ("user,item,label\na,b,good\nc,d,bad\n", "line 2.*--label_col none"),
+        ("user,item\na,b\n".encode("utf-16-le"), "--encoding utf-16-le"),
     ],
 )
 def test_a_doubtful_file_gets_a_message_that_names_the_cause(text, message):
@@ -195,8 +214,36 @@ def test_times_keep_their_order(times, settings):
 
 @pytest.mark.parametrize(
     ("times", "message"),
-    [(["01/02/2024", "02/01/2024"], "line 2.*day first"), (["1", ""], "line 3.*missing")],
+    [
+        (["01/02/2024", "02/01/2024"], "line 2.*day first"),
+        (["1", ""], "line 3.*missing"),
+        (["23:00:00"], "has no date"),
+    ],
 )
 def test_a_doubtful_time_is_refused(times, message):
     with pytest.raises(nl.UserError, match=message):
         read("user,item,time\n" + "".join(f"a,b,{t}\n" for t in times), request=Request(time=True))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "cp1250"])
+def test_a_stated_encoding_is_used(encoding):
+    mark = "\ufeff" * (encoding == "utf-16-le")
+    content = f"{mark}user,item\nŁukasz,Dvořák\n".encode(encoding)
+    assert pairs(content, encoding=encoding) == [("Łukasz", "Dvořák")]
+    with pytest.raises(nl.UserError, match="Cannot read"):
+        read(content, encoding="ascii")
+
+
+def test_an_archive_of_two_tables_is_not_half_read():
+    with ZipFile("t.zip", "w") as zipped:
+        zipped.writestr("jan.csv", CLEAN)
+        zipped.writestr("feb.csv", CLEAN)
+    with pytest.raises(nl.UserError, match=r"'jan\.csv', 'feb\.csv'"):
+        read(Path("t.zip"))
+
+
+def test_uuids_in_parquet():
+    name = uuid.UUID(int=7)
+    users = pa.ExtensionArray.from_storage(pa.uuid(), pa.array([name.bytes], pa.binary(16)))
+    pyarrow.parquet.write_table(pa.table({"user": users, "item": ["a"]}), "t.parquet")
+    assert pairs(Path("t.parquet")) == [(str(name), "a")]

@@ -1,14 +1,10 @@
 """Options and printing that several verbs share."""
 
-import csv
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
-
-from nlgcl_recbole.host.errors import UserError
 
 
 def text(help: str, *names: str, metavar: str = "TEXT") -> Any:
@@ -45,22 +41,6 @@ def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a verb's arguments that say how to read a table."""
     keys = ("user_col", "item_col", "rating_col", "label_col", "min_rating", "encoding")
     return given(**{key: arguments[key] for key in (*keys, "field_separator")})
-
-
-def ids(value: str | None, role: str, out: Path | None) -> list[str] | None:
-    """A list written as a row of CSV, or a file that holds one."""
-    if value is None:
-        return None
-    if re.fullmatch(r"[^,]+\.(txt|csv|tsv|parquet|xlsx|jsonl)(\.(gz|bz2|xz))?", value, re.I):
-        from nlgcl_recbole.data.id_lists import read_ids
-        from nlgcl_recbole.serving.run import refuse_to_replace
-
-        refuse_to_replace(out, value)
-        return read_ids(Path(value), role)
-    listed = [name for name in next(csv.reader([value], skipinitialspace=True), []) if name]
-    if not listed:
-        raise UserError(f"The list of {role}s is empty.")
-    return listed
 
 
 def print_metrics(columns: Mapping[str, Mapping[str, float]]) -> None:

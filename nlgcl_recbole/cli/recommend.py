@@ -7,7 +7,7 @@ from typer import Option
 
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
-from nlgcl_recbole.cli.options import ids, text
+from nlgcl_recbole.cli.options import text
 
 
 def recommend(
@@ -35,12 +35,12 @@ def recommend(
 ) -> None:
     """Write each user's best items: user_id, item_id, rank, score."""
     nl.load(run, threads=threads).recommend(
-        ids(users, "user", out),
+        users,
         k,
         exclude=exclude,
         history=history,
-        allow=ids(allow, "item", out),
-        deny=ids(deny, "item", out),
+        allow=allow,
+        deny=deny,
         unknown=unknown,
         out=out or "-",
         **options.table_options(locals()),

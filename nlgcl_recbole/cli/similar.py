@@ -4,7 +4,7 @@ from typing import Annotated
 
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
-from nlgcl_recbole.cli.options import ids, text
+from nlgcl_recbole.cli.options import text
 
 
 def similar(
@@ -20,9 +20,9 @@ def similar(
 ) -> None:
     """Write each item's nearest items: item_id, similar_item_id, rank, score."""
     nl.load(run, threads=threads).similar(
-        ids(items, "item", out),
+        items,
         k,
-        allow=ids(allow, "item", out),
-        deny=ids(deny, "item", out),
+        allow=allow,
+        deny=deny,
         out=out or "-",
     )

@@ -86,6 +86,8 @@ def from_name(name: str, settings: DataSettings, show_progress: bool) -> Source:
     """Files that are already there are never downloaded again."""
     folder, parts = Path(settings.data_path) / name, settings.benchmark_filename
     files = _files_in(folder, name, parts, split_first=False)
+    if not files and (alias := entry(name).get("listed_as")):
+        files = _files_in(folder.with_name(alias), alias, parts, split_first=False)
     if not files and name == BUNDLED and not settings.download_url:
         folder = properties.recbole_folder() / "dataset_example" / name
     elif not files:

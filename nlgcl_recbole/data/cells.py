@@ -8,13 +8,14 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nlgcl_recbole.data.tables import EXACT_FLOATS, Table
+from nlgcl_recbole.data.tables import EXACT_FLOATS, Table, as_text
 from nlgcl_recbole.host.errors import UserError
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _TRUTH = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
 # What a spreadsheet makes of a long number, such as 1.23457E+18.
-_ROUNDED_ID = r"^\d\.\d+E\+\d\d$"
+_ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+_TIME_OF_DAY = r"^\d?\d:\d\d[\d:.]* ?([AaPp][Mm]|Z|[-+][\d:]+)?$"
 
 
 class Column:
@@ -24,6 +25,8 @@ class Column:
         self.table, self.name = table, table.header[index].strip()
         if pa.types.is_dictionary(cells.type):
             cells = cells.cast(cells.type.value_type)
+        if isinstance(cells.type, pa.BaseExtensionType):
+            cells = as_text(cells.to_pylist())
         if pa.types.is_nested(cells.type):
             raise UserError(f"{table.name}: each cell of {self.name!r} must hold a single value.")
         self.cells = cells
@@ -64,7 +67,7 @@ class Column:
         categories = pd.Index(values.filter(present).to_pandas())
         return pd.Categorical.from_codes(renumbered[codes], categories, validate=False)
 
-    def numbers(self, *, strict: bool = True) -> np.ndarray | None:
+    def numbers(self, *, strict: bool = True, advice: str = "") -> np.ndarray | None:
         """Floats, with NaN for a missing cell. Other text is refused, or else gives `None`."""
         if not (pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)):
             return self.cells.cast(pa.float64(), safe=False).to_numpy()
@@ -77,7 +80,7 @@ class Column:
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         if (bad := np.isnan(numbers) & ~missing).any():
             if strict:
-                self._refuse(codes, values, bad, "is not a number.")
+                self._refuse(codes, values, bad, f"is not a number.{advice}")
             if np.isnan(numbers).all():
                 return None
         return numbers[codes]
@@ -85,7 +88,7 @@ class Column:
     def times(self, needed: np.ndarray, time_format: str | None) -> np.ndarray:
         """Numbers as they are, and dates as nanoseconds. Rows that are `needed` must have one."""
         cells = self.cells
-        if pa.types.is_temporal(cells.type):
+        if pa.types.is_temporal(cells.type) and not pa.types.is_time(cells.type):
             cells = cells.cast(pa.timestamp("us")) if pa.types.is_date(cells.type) else cells
             cells = cells.cast(pa.int64())
         if not time_format and not cells.null_count:
@@ -99,6 +102,10 @@ class Column:
         text = _cleaned(values)
         if (bad := used & text.str.lower().isin(_MISSING).to_numpy()).any():
             self._refuse(codes, values, bad, "is missing, and the rows are ordered by time.")
+        if (bad := used & text.str.match(_TIME_OF_DAY).to_numpy(bool)).any():
+            self._refuse(
+                codes, values, bad, "has no date. Name a column that has, with --time_col."
+            )
         text = text.where(used, text[used].iloc[0] if used.any() else "0")
 
         numbers = pd.to_numeric(text, errors="coerce")

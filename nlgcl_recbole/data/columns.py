@@ -57,9 +57,11 @@ def names_all(header: Sequence[str], roles: Sequence[str], settings: TableSettin
 def header_row(rows: Sequence[Sequence[str]], roles: Sequence[str], settings: TableSettings) -> int:
     """The first of the top rows that names most of the `roles`; or else the first full row."""
 
-    def merit(row: Sequence[str]) -> tuple[int, int]:
-        filled = sum(1 for cell in row if cell.strip())
-        return sum(bool(_candidates(row, role, settings)) for role in roles), min(filled, 2)
+    def merit(row: Sequence[str]) -> tuple[int, int, int]:
+        found = [places for role in roles if (places := _candidates(row, role, settings))]
+        # `user_id` is surer than `User`, which a title may hold too.
+        sure = sum(folded(row[places[0]]).endswith("id") for places in found)
+        return len(found), min(sum(1 for cell in row if cell.strip()), 2), sure
 
     return max(range(len(rows)), key=lambda index: merit(rows[index]))
 

@@ -123,10 +123,7 @@ class PairDataset(Dataset):
         users, items = pair_columns(parts[0])
         if not len(users):
             raise UserError("The training part of the split is empty.")
-        counts = (np.count_nonzero(np.bincount(ids)) for ids in (users, items))
-        if self.config["preset"]:
-            settings = self.config.final_config_dict
-            settings |= rules.derive(settings, len(users), *map(int, counts))
+        rules.settle(self.config.final_config_dict, users, items)
         return parts
 
     def _hold_out_validation(self, train: "PairDataset") -> list[Dataset]:
@@ -137,4 +134,5 @@ class PairDataset(Dataset):
             train.shuffle()
         if "LS" in args["split"]:
             return train.leave_one_out(self.uid_field, "valid_only")[:2]
-        return train.split_by_ratio(next(iter(args["split"].values()))[:2], self.uid_field)
+        group_by = self.uid_field if args["group_by"] == "user" else None
+        return train.split_by_ratio(next(iter(args["split"].values()))[:2], group_by)

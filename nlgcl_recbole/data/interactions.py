@@ -23,6 +23,10 @@ class Account:
     read: list[str] = field(default_factory=list)
     rows: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
+    # The `user` and `item` of rows that a filter on ratings or values dropped.
+    filtered: list[pd.DataFrame] = field(default_factory=list)
+    # The encoding of text that was not Unicode.
+    code_page: str | None = None
 
     def drop(self, reason: str, count: int | np.integer) -> None:
         if count:
@@ -47,7 +51,7 @@ class Request:
 def reading(source: TableSource) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         name = "the DataFrame" if isinstance(source, pd.DataFrame) else source
         raise UserError(f"Cannot read {name}: {error}") from None
 
@@ -91,12 +95,13 @@ def _interactions(
     }
     read = read_columns(table, roles | others)
     users, items = read["user"].ids(), read["item"].ids()
-    frame = {"user": users, "item": items}
     used = ", ".join(f"{role} = {read[role].name}" for role in roles)
     encoding = (
         "" if table.encoding in ("", "ascii", "utf_8") else f", with --encoding {table.encoding}"
     )
     account.read.append(f"Read {len(users):,} rows from {table.name}{encoding} ({used})")
+    if table.encoding and not table.encoding.startswith(("ascii", "utf")):
+        account.code_page = table.encoding
     account.rows += len(users)
     keep = np.ones(len(users), bool)
 
@@ -109,6 +114,9 @@ def _interactions(
     drop("a repeat of the header", headers)
     for column in read.values() if headers.any() else ():
         column.blank(headers)
+    if headers.any():
+        users, items = read["user"].ids(), read["item"].ids()
+    frame = {"user": users, "item": items}
 
     if "label" in read:
         drop(f"{read['label'].name} is not positive", _not_clicked(read["label"], settings))
@@ -116,6 +124,7 @@ def _interactions(
         by_rating = request.rating or settings.min_rating is not None
         ratings = read["rating"].numbers(strict=by_rating)
         if ratings is not None and settings.min_rating is not None:
+            account.filtered.append(pd.DataFrame(frame)[keep & ~(ratings >= settings.min_rating)])
             drop("no rating", np.isnan(ratings))
             drop(f"rating below {settings.min_rating:g}", ratings < settings.min_rating)
         elif ratings is not None and not by_rating and (ratings[keep] <= 0).any():
@@ -137,12 +146,13 @@ def _interactions(
 
 def _not_clicked(column: Column, settings: TableSettings) -> np.ndarray:
     chosen = settings.label_col is not None
-    values = column.numbers(strict=False)
-    if values is None and not chosen:
+    is_vague = not chosen and columns.folded(column.name) == "label"
+    # A label with many words is a category. One with two says yes and no, in words unknown here.
+    if is_vague and column.numbers(strict=False) is None and len(column.cells.unique()) > 2:
         return np.zeros(len(column.cells), bool)
-    values = column.numbers()
+    values = column.numbers(advice=" Write it as 0 and 1, or ignore it with --label_col none.")
     assert values is not None
-    if not chosen and columns.folded(column.name) == "label" and (values > 1).any():
+    if is_vague and (values > 1).any():
         if (values <= 0).any():
             raise UserError(
                 f"{column.table.name}: {column.name} is not a 0/1 column. Give --label_col "

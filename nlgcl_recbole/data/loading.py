@@ -53,6 +53,9 @@ class TableDataset(PairDataset):
         filters = {
             name: isinstance(rule, str) for name, rule in (settings.val_interval or {}).items()
         }
+        for role in ("user", "item"):
+            if filters.get(fields[role]):
+                raise UserError(f"val_interval takes a list for {fields[role]}: ids are text.")
         loaded = (settings.load_col or {}).get("inter", ())
         request = Request(
             time=settings.eval_args.order == "TO"
@@ -117,9 +120,12 @@ class TableDataset(PairDataset):
         if not is_split:
             steps = {"a repeated pair": self._remove_duplication} | steps
         for reason, step in steps.items():
-            before = len(self.inter_feat)
+            ids = self.inter_feat[[self.uid_field, self.iid_field]]
             step()
-            self.account.drop(reason, before - len(self.inter_feat))
+            self.account.drop(reason, len(ids) - len(self.inter_feat))
+            if len(ids) > len(self.inter_feat):
+                gone = ids.drop(self.inter_feat.index).set_axis(["user", "item"], axis=1)
+                self.account.filtered.append(gone)
         if is_split:
             files = self._file_of_row[self.inter_feat.index]
             self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()

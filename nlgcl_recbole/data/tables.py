@@ -10,7 +10,8 @@ import pandas as pd
 import pyarrow as pa
 
 from nlgcl_recbole.data import columns
-from nlgcl_recbole.data.text import TOP_ROWS, TextTable, read_utf8, text_lines
+from nlgcl_recbole.data.decoding import read_utf8, text_lines
+from nlgcl_recbole.data.text import TOP_ROWS, TextTable
 from nlgcl_recbole.host import memory
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
@@ -31,7 +32,7 @@ class Table(Protocol):
         """Where a user finds this row, counted from 0 among those that `read` returned."""
 
 
-def _as_text(values: Sequence[Any]) -> pa.ChunkedArray:
+def as_text(values: Sequence[Any]) -> pa.ChunkedArray:
     """Cells of mixed types. A spreadsheet holds the id 7 as the float 7.0."""
 
     def text(value: Any) -> str | None:
@@ -58,7 +59,7 @@ class _FrameTable:
     @staticmethod
     def _column(series: pd.Series) -> pa.ChunkedArray:
         if series.dtype == object:
-            return _as_text(series.tolist())
+            return as_text(series.tolist())
         return pa.table({"cells": series})["cells"]
 
     def place(self, row: int) -> str:
@@ -90,9 +91,8 @@ class _JsonLinesTable:
 
     def __init__(self, path: Path, settings: TableSettings) -> None:
         self.name = str(path)
-        self.data, self.encoding = read_utf8(path, settings.encoding)
-        top = islice(self._records(), 1000)
-        self.header = list(dict.fromkeys(key for _, record in top for key in record))
+        self.data, self.encoding = read_utf8(path, settings)
+        self.header = list(dict.fromkeys(key for _, record in self._records() for key in record))
         if not self.header:
             raise UserError(f"{path} is empty.")
 
@@ -119,7 +119,7 @@ class _JsonLinesTable:
                 if isinstance(value := record.get(key), list | dict):
                     raise UserError(f"{self.name}, line {number}: {key} must be a single value.")
                 column.append(value)
-        return [_as_text(column) for _, column in cells]
+        return [as_text(column) for _, column in cells]
 
     def place(self, row: int) -> str:
         return f"line {next(islice(self._records(), row, None))[0]}"
@@ -161,7 +161,7 @@ class _Worksheet:
         self.rows = sheets[sheet][self.row + 1 :]
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        return [_as_text([row[index] for row in self.rows]) for index in wanted]
+        return [as_text([row[index] for row in self.rows]) for index in wanted]
 
     def place(self, row: int) -> str:
         return f"row {self.row + row + 2}"

@@ -1,91 +1,71 @@
 """Delimited text: CSV, TSV and RecBole's atomic files."""
 
 import csv
-import io
-import lzma
-import zlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from zipfile import BadZipFile
+from typing import NamedTuple
 
-import charset_normalizer
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from fsspec.implementations.local import LocalFileSystem
 
 from nlgcl_recbole.data import columns
-from nlgcl_recbole.host import memory
+from nlgcl_recbole.data.decoding import read_utf8, text_lines
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
 
 TOP_ROWS = 50
-_SEPARATORS = ",;\t|"
-# Unicode, and the Windows code pages that their letters tell apart.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "cp1251", "cp932", "gb18030"]
+_SEPARATORS = "\t;,|"
+# A review can be longer than the module's default allows.
+csv.field_size_limit(2**31 - 1)
 
 
-def read_utf8(path: Path, encoding: str | None) -> tuple[bytes, str]:
-    """A text file's content as UTF-8, and the encoding that it had."""
-    room = memory.available_bytes() // 4
-    job, advice = f"Reading {path}", "Keep only the columns that are needed, or use Parquet."
-    memory.require(4 * path.stat().st_size, job, advice)
-    try:
-        with LocalFileSystem().open(str(path.absolute()), compression="infer") as file:
-            raw = b"".join(islice(iter(lambda: file.read(1 << 24), b""), (room >> 24) + 1))
-    except (OSError, EOFError, BadZipFile, lzma.LZMAError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}") from None
-    memory.require(4 * len(raw), f"{job}, even in part,", advice, 4 * room)
-    matches = charset_normalizer.from_bytes(
-        raw,
-        cp_isolation=[encoding] if encoding else _ENCODINGS,
-        threshold=100,
-        preemptive_behaviour=False,
-    )
-    # What is valid UTF-8 is UTF-8, however unlikely its letters are as a language.
-    match = min(matches, key=lambda m: "utf_8" not in m.could_be_from_charset, default=None)
-    if match is None:
-        raise UserError(f"{path} is not {encoding or 'readable'} text. Set --encoding.")
-    return str(match).encode(), match.encoding
+class _Header(NamedTuple):
+    """One way to read a top row as the header."""
+
+    cells: list[str]
+    separator: str
+    last_line: int
 
 
-def text_lines(data: bytes) -> io.TextIOWrapper:
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", newline="")
-
-
-def _dialect(line: str, separator: str | None) -> tuple[str, bool]:
-    """A line's separator, and whether spaces follow it."""
-    try:
-        dialect = csv.Sniffer().sniff(line[:2000], separator or _SEPARATORS)
-    except csv.Error:
-        return separator or ",", False
-    return dialect.delimiter, dialect.skipinitialspace
+def _possible_headers(top: Sequence[str], separators: str) -> Iterator[_Header]:
+    for first in range(len(top)):
+        for separator in separators:
+            rows = csv.reader(top[first:], delimiter=separator, skipinitialspace=True)
+            yield _Header(next(rows), separator, first + rows.line_num)
 
 
 class TextTable:
+    """The header is the row, and the separator the one, that best name the wanted columns."""
+
     def __init__(self, path: Path, roles: Sequence[str], settings: TableSettings) -> None:
         self.name = str(path)
-        self.data, self.encoding = read_utf8(path, settings.encoding)
+        self.data, self.encoding = read_utf8(path, settings)
         top = list(islice(text_lines(self.data), TOP_ROWS))
         if not any(map(str.strip, top)):
             raise UserError(f"{path} is empty.")
-        dialects = [_dialect(line, settings.field_separator) for line in top]
-        rows = [
-            next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
-            for line, (separator, _) in zip(top, dialects, strict=True)
-        ]
-        row = columns.header_row(rows, roles, settings)
-        self.header, (self.separator, self.spaced) = rows[row], dialects[row]
-        self.lines_above = row + 1
-        self.start = len("".join(top[: row + 1]).encode())
+        if "\0" in top[0]:
+            raise UserError(f"{path} is binary, or UTF-16 with no mark: try --encoding utf-16-le.")
+        options = list(_possible_headers(top, settings.field_separator or _SEPARATORS))
+        chosen = options[columns.header_row([option.cells for option in options], roles, settings)]
+        self.header, self.separator, self.lines_above = chosen
+        line = top[self.lines_above - 1]
+        self.spaced = line.count(f"{self.separator} ") == line.count(self.separator) > 0
+        self.start = len("".join(top[: self.lines_above]).encode())
         self.quoted = False
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with the line on which it starts: the slow, strict reading."""
         lines = islice(text_lines(self.data), self.lines_above, None)
         quote = '"' if self.quoted else None
-        reader = csv.reader(lines, delimiter=self.separator, quotechar=quote, strict=True)
+        reader = csv.reader(
+            lines,
+            delimiter=self.separator,
+            quotechar=quote,
+            skipinitialspace=self.spaced,
+            strict=True,
+        )
         line = self.lines_above + 1
         try:
             for record in reader:
@@ -112,17 +92,31 @@ class TextTable:
     def place(self, row: int) -> str:
         return f"line {next(islice(self._records(), row, None))[0]}"
 
+    def _needs_quoting(self) -> bool:
+        """Tab-separated files are often written with none, so a quote there may be just text."""
+        if self.separator != "\t":
+            return True
+        if columns.is_atomic(self.header):
+            return False
+        try:
+            self._check_rows()
+        except UserError:
+            return True
+        return False
+
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        # Arrow lets a stray quote swallow the rows after it, so quoted files are checked first.
-        # Atomic files have no quoting, and in other tab-separated files it is optional.
-        self.quoted = not columns.is_atomic(self.header) or self.separator != "\t"
-        if self.quoted and self.data.find(b'"', self.start) >= 0:
-            try:
-                self._check_rows()
-            except UserError:
-                if self.separator != "\t":
-                    raise
-                self.quoted = False
+        has_quotes = self.data.find(b'"', self.start) >= 0
+        self.quoted = has_quotes and self._needs_quoting()
+        if self.quoted and self.spaced:
+            # Arrow does not see a quote that follows a space.
+            rows = [[record[index] for index in wanted] for _, record in self._records()]
+            return [
+                pa.chunked_array([[row[n] for row in rows]], pa.string())
+                for n in range(len(wanted))
+            ]
+        if self.quoted:
+            # Arrow lets a stray quote swallow the rows after it.
+            self._check_rows()
         names = [str(index) for index in range(len(self.header))]
         try:
             table = pyarrow.csv.read_csv(
@@ -142,13 +136,13 @@ class TextTable:
         except pa.ArrowInvalid as error:
             self._check_rows()
             raise UserError(f"Cannot read {self.name}: {error}") from None
-        return [self._cells(table[names[index]]) for index in wanted]
-
-    def _cells(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        cells = [table[names[index]] for index in wanted]
         if self.spaced:
-            cells = pc.utf8_ltrim(cells, " ")
-        if (self.spaced or not self.quoted) and b'"' in self.data:
-            # A cell that is quoted as a whole loses its quotes, as it does in RecBole.
-            inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
-            cells = pc.if_else(pc.match_substring_regex(cells, r'^"([^"]|"")*"$'), inner, cells)
-        return cells
+            cells = [pc.utf8_ltrim(column, " ") for column in cells]
+        return list(map(_unquoted, cells)) if has_quotes and not self.quoted else cells
+
+
+def _unquoted(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A cell that is quoted as a whole loses its quotes, as it does in RecBole."""
+    inner = pc.replace_substring(pc.utf8_slice_codeunits(cells, 1, -1), '""', '"')
+    return pc.if_else(pc.match_substring_regex(cells, r'^"([^"]|"")*"$'), inner, cells)

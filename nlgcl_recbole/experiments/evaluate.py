@@ -8,13 +8,14 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from nlgcl_recbole.data.interactions import Account
-from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TrainingSettings
 from nlgcl_recbole.host.settings import check
+from nlgcl_recbole.serving.files import refuse_to_replace
+from nlgcl_recbole.serving.ids import pairs_by_id
 from nlgcl_recbole.serving.output import write_tables
-from nlgcl_recbole.serving.run import Run, Table, load, refuse_to_replace
+from nlgcl_recbole.serving.run import Run, Table, load
 
 
 def evaluate(
@@ -51,9 +52,8 @@ def evaluate(
     from nlgcl_recbole.training.evaluator import Evaluator
 
     model, recommender = run.model, run.recommender
-    evaluator = Evaluator(
-        target, recommender.masks["all"], settings.metrics, settings.topk, settings.tail_ratio
-    )
+    masked = model.pairs["train"] + model.pairs["valid"] + model.pairs["test"]
+    evaluator = Evaluator(target, masked, settings.metrics, settings.topk, settings.tail_ratio)
     vectors = torch.from_numpy(model.user_vectors), torch.from_numpy(model.item_vectors)
     result = evaluator.score(NumbaOps(recommender.workers.threads), *vectors, model.pairs["train"])
     if per_user:
@@ -63,11 +63,11 @@ def evaluate(
 
 
 def _new_pairs(run: Run, data: Table, columns: dict[str, Any]) -> sp.csr_array:
-    pairs, train, account = run.read_pairs(data, columns), run.model.pairs["train"], Account()
+    pairs, train, account = run.read_pairs(data, columns)[0], run.model.pairs["train"], Account()
     users = run.recommender.users.rows_of_column(pairs["user"])
     items = run.recommender.items.rows_of_column(pairs["item"])
     known = (users > 0) & (items > 0)
-    distinct = binary_matrix(users[known], items[known], train.shape)
+    distinct = pairs_by_id(pairs, run.recommender.users, run.recommender.items)
     target = distinct > train
     account.drop("the model does not know the user", (users == 0).sum())
     account.drop("the model does not know the item", ((users > 0) & ~known).sum())

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from nlgcl_recbole.models import MODELS, GeneralGraphRecommender
 from nlgcl_recbole.models.backends import backend_name
 from nlgcl_recbole.serving.files import checksum
 from nlgcl_recbole.serving.folder import FORMAT_VERSION, Progress, RunFolder
+from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
 from nlgcl_recbole.serving.run import Run, load
 from nlgcl_recbole.serving.saved import PARTS, SavedModel, pair_arrays
 from nlgcl_recbole.training import state
@@ -69,6 +71,8 @@ class Job:
         if self.figures is None:
             with isolated(self.config):
                 model = self._held_out_run()
+                if self.refit:
+                    self._publish(model)
         if self.refit:
             model = None  # type: ignore[assignment]
             with isolated(self.config):
@@ -107,12 +111,16 @@ class Job:
             for field in (dataset.uid_field, dataset.iid_field)
         )
         counts = {"users": len(self.users), "items": len(self.items), "pairs": len(dataset)}
-        self._say(*dataset.account.lines(), f"{self.source.name}: {_counted(counts)}")
+        console.print("\n".join(dataset.account.lines()))
+        self._say(f"{self.source.name}: {_counted(counts)}")
         if paper := catalogue.entry(self.settings.values["dataset"] or "").get("paper_counts"):
             self._say(f"in the paper: {_counted(paper)} (with repeats, and perhaps padding ids)")
 
         self.parts = dict(zip(PARTS, dataset.build(), strict=True))
         self.pairs = {name: pair_matrix(part) for name, part in self.parts.items()}
+        self.filtered = sp.csr_array(self.pairs["train"].shape, dtype=bool)
+        for table in dataset.account.filtered:
+            self.filtered += pairs_by_id(table, IdMap(self.users), IdMap(self.items))
         sizes = {name: int(pairs.nnz) for name, pairs in self.pairs.items()}
         split = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
         if not sizes["test"] or (not sizes["valid"] and config["eval_step"]):
@@ -138,9 +146,11 @@ class Job:
         self.plan: dict[str, Any] = {
             "config": recorded(config.final_config_dict)
             | table_settings(dataset.settings).model_dump()
-            | {"dataset": self.settings.values["dataset"]},
+            | {"dataset": self.settings.values["dataset"]}
+            | {"encoding": dataset.settings.encoding or dataset.account.code_page},
             "given": self.settings.given,
             "path": path,
+            "from_frame": not isinstance(self.source.tables[0], Path),
             "refit": self.refit,
             "data": checksum(pair_arrays(self.pairs) | {"ids": ids}),
         }
@@ -195,13 +205,17 @@ class Job:
             assert folder
             arrays, facts = state.capture(trainer)
             folder.write_progress(Progress(self.plan, self.figures, facts, arrays))
-            # A finished run that is being overwritten stays whole until this one ends.
-            if not folder.result.exists() and self.figures is None:
+            if self.figures is None:
                 with trainer.best_in_place():
-                    folder.write_model_so_far(self._saved(trainer.model))
+                    self._publish(trainer.model)
 
         after_epoch = (lambda: clock.run_if_due(save)) if folder else None
         trainer.fit(train, validate, self.config["show_progress"], after_epoch)
+
+    def _publish(self, model: GeneralGraphRecommender) -> None:
+        """A finished run that is being overwritten stays whole until this one ends."""
+        if self.folder and not self.folder.result.exists():
+            self.folder.write_model_so_far(self._saved(model))
 
     def _saved(self, model: GeneralGraphRecommender) -> SavedModel:
         users, items = (vectors.cpu().numpy() for vectors in model.vectors())
@@ -216,6 +230,7 @@ class Job:
             item_vectors=items,
             fold_in=fold_in_table(model),
             pairs=self.pairs,
+            filtered=self.filtered,
             weights={name: value.cpu().numpy() for name, value in model.state_dict().items()},
             config=self.plan["config"],
         )

@@ -6,8 +6,9 @@ from typing import Any
 
 from nlgcl_recbole.host.errors import UserError
 
-# These say where the data is or what is shown. The data itself is compared by content.
-_FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url"}
+# These say where and how the data is stored, or what is shown.
+# The data itself is compared by content.
+_FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "encoding"}
 _WORK_A_SAVE = 30
 
 

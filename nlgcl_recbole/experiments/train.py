@@ -12,21 +12,19 @@ from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import DataSettings
-from nlgcl_recbole.host.settings import Settings, check, resolve
+from nlgcl_recbole.host.settings import K_CORE_KEYS, Settings, check, resolve
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from nlgcl_recbole.serving.run import Run
 
-_K_CORE_KEYS = ("min_interactions", "user_inter_num_interval", "item_inter_num_interval")
-
 
 def train(
     data: "str | Path | pd.DataFrame | None" = None,
     *,
     out: str | Path | None = None,
-    config_files: str | Path | Sequence[str | Path] = (),
+    config_files: str | Path | Sequence[str | Path] | None = None,
     resume: bool = False,
     refit: bool = False,
     overwrite: bool = False,
@@ -40,7 +38,7 @@ def train(
     started = time.perf_counter()
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
-    files = [config_files] if isinstance(config_files, str | os.PathLike) else config_files
+    files = [config_files] if isinstance(config_files, str | os.PathLike) else config_files or ()
     layers = [*(properties.read_yaml(Path(file)) for file in files), settings]
     if data is not None:
         if settings.get("dataset"):
@@ -57,6 +55,10 @@ def train(
             checked, refit = resolve(earlier.plan["given"], *layers), refit or earlier.plan["refit"]
             if data is None and not checked.values["dataset"]:
                 data = earlier.plan["path"]
+                if earlier.plan["from_frame"]:
+                    raise UserError(f"{out} was trained on a DataFrame: pass it again to resume.")
+        elif resume and data is None and not checked.values["dataset"]:
+            raise UserError(f"{out} holds nothing to resume. Give --data or --dataset to start.")
         source = _source(data, checked)
         if checked.idle:
             console.print(f"These keys have no effect outside RecBole: {', '.join(checked.idle)}")
@@ -77,9 +79,13 @@ def _source(data: Any, settings: Settings) -> catalogue.Source:
         source = catalogue.Source("data", [data])
     else:
         raise UserError(f"data must be a path or a pandas DataFrame, not a {type(data).__name__}.")
-    for key in _K_CORE_KEYS if len(source.tables) > 1 else ():
-        if settings.given.get(key) not in (None, 0, "[0,inf)"):
-            raise UserError(
+    for key in ("min_interactions", *K_CORE_KEYS) if len(source.tables) > 1 else ():
+        if settings.values[key] not in (None, 0, "[0,inf)"):
+            reason = (
                 f"{key} cannot filter a given split: test pairs would decide what is trained on."
             )
+            if key in settings.given:
+                raise UserError(reason)
+            console.print(f"{reason} It is left off.")
+            settings.values[key] = None
     return source

@@ -8,6 +8,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from nlgcl_recbole.host import properties
 
 
@@ -33,6 +35,13 @@ def provisional_values(rules: Mapping[str, Any]) -> dict[str, Provisional]:
 def _power_law(law: Mapping[str, Any], known: Mapping[str, float]) -> float:
     factors = ((known[name] / usual) ** power for name, (usual, power) in law["scale"].items())
     return law["value"] * math.prod(factors)
+
+
+def settle(settings: dict[str, Any], users: np.ndarray, items: np.ndarray) -> None:
+    """Replace the provisional values in `settings`, given the training pairs."""
+    if any(isinstance(value, Provisional) for value in settings.values()):
+        counts = (int(np.count_nonzero(np.bincount(ids))) for ids in (users, items))
+        settings |= derive(settings, len(users), *counts)
 
 
 def derive(settings: Mapping[str, Any], pairs: int, users: int, items: int) -> dict[str, Any]:

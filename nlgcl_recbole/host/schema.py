@@ -132,8 +132,10 @@ class TableSettings(Checked):
     _remembered: frozenset[str] = PrivateAttr(frozenset())
 
     def remembering(self, run_settings: dict[str, Any]) -> Self:
-        keys = ("user_col", "item_col", "rating_col", "label_col", "min_rating")
+        keys = ("user_col", "item_col", "rating_col", "label_col", "min_rating", "encoding")
         carried = {key: run_settings[key] for key in keys if getattr(self, key) is None}
+        if str(carried.get("encoding")).lower().startswith("utf"):
+            del carried["encoding"]
         copy = self.model_copy(update=carried)
         copy._remembered = frozenset(carried)
         return copy

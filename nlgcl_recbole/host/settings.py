@@ -21,6 +21,7 @@ S = TypeVar("S", bound=Checked)
 
 # A part of one of these leaves its other parts as they were.
 _MERGED_KEYS = ("eval_args", "train_neg_sample_args")
+K_CORE_KEYS = ("user_inter_num_interval", "item_inter_num_interval")
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Settings:
 def _choice(kind: str, name: Any) -> str:
     known = properties.names(kind)
     for option in known:
-        if option.casefold() == str(name).casefold():
+        if option.casefold() == str(getattr(name, "__name__", name)).casefold():
             return option
     raise UserError(f"Unknown {kind} {name!r}: the choices are {', '.join(known)}.")
 
@@ -82,11 +83,30 @@ def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
         base[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _retire_shorthands(given: dict[str, Any], layer: Mapping[str, Any]) -> None:
+    """A shorthand outranks the keys that it stands for, but not those of a later layer."""
+
+    def sets(key: str, part: str) -> bool:
+        return isinstance(layer.get(key), dict) and part in layer[key]
+
+    if layer.keys() & K_CORE_KEYS and (k := given.pop("min_interactions", None)) is not None:
+        given |= dict.fromkeys(K_CORE_KEYS, f"[{k},inf)")
+    if sets("eval_args", "order"):
+        given.pop("split", None)
+    if sets("val_interval", (given | dict(layer)).get("RATING_FIELD", "rating")):
+        given.pop("min_rating", None)
+    if layer.keys() & {"use_gpu", "gpu_id"}:
+        given.pop("device", None)
+
+
 def resolve(*layers: Mapping[str, Any]) -> Settings:
     """Later wins: defaults, preset, data set, then each of the user's `layers`."""
     given: dict[str, Any] = {}
     for layer in layers:
+        _retire_shorthands(given, layer)
         _merge(given, layer)
+    if given.get("device") is not None:
+        given["device"] = str(given["device"])
 
     model = _choice("model", given.get("model", properties.ours("overall")["model"]))
     stock = properties.recboles("overall") | properties.recboles("dataset/sample")
@@ -99,11 +119,15 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
 
     schemas = (*COMMON_SETTINGS, MODEL_SETTINGS[model])
     used = {key for schema in schemas for key in schema.model_fields}
-    _refuse_unknown(given, used | set(values))
+    _refuse_unknown(given, used | {*values, "config_files"})
     for key, value in given.items():
         if key in UNSUPPORTED_KEYS and value != stock[key]:
             raise UserError(f"{key} cannot be set: {UNSUPPORTED_KEYS[key]}.")
     _merge(values, {key: given[key] for key in used - {"model", "preset"} if key in given})
+
+    groups, depth = str(values["nl_groups"]), values["n_layers"]
+    if isinstance(depth, rules.ProvisionalInt) and groups.isdigit() and int(groups) > depth:
+        values["n_layers"] = int(groups)
 
     provisional = {k: v for k, v in values.items() if isinstance(v, rules.Provisional)}
     for schema in schemas:

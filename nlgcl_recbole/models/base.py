@@ -39,6 +39,7 @@ class GeneralGraphRecommender(GeneralRecommender):
             nn.Embedding.from_pretrained(nn.init.xavier_uniform_(torch.empty(n, width)), False)
             for n in (self.n_users, self.n_items)
         )
+        self._first_rows = [table[1].tolist() for table in self.tables]
         self._vectors: tuple[Any, tuple[Tensor, Tensor]] | None = None
 
     @cached_property
@@ -52,6 +53,11 @@ class GeneralGraphRecommender(GeneralRecommender):
     @property
     def tables(self) -> tuple[Tensor, Tensor]:
         return self.user_embedding.weight, self.item_embedding.weight
+
+    @property
+    def is_untrained(self) -> bool:
+        """False once weights have been learnt or loaded."""
+        return self._first_rows == [table[1].tolist() for table in self.tables]
 
     def propagate(self, rows: Tensor | None = None) -> Propagated:
         return self.ops.propagate(self.graph, self.tables, self.n_layers, rows)

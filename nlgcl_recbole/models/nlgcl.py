@@ -8,6 +8,8 @@ from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
+from nlgcl_recbole.data.pairs import pair_columns
+from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.schema import NLGCLSettings
 from nlgcl_recbole.host.settings import check, model_defaults
 from nlgcl_recbole.models.base import GeneralGraphRecommender
@@ -37,6 +39,8 @@ class NLGCL(GeneralGraphRecommender):
     loss_settings = "smooth_start", "reg_weight", "cl_temp and cl_reg"
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
+        # A dataset of the caller's own has not done this yet.
+        rules.settle(config.final_config_dict, *pair_columns(dataset))
         defaults = model_defaults("NLGCL", config["preset"])
         settings = check(NLGCLSettings, defaults | config.final_config_dict)
         super().__init__(config, dataset, settings.embedding_size, settings.n_layers)

@@ -2,11 +2,12 @@
 
 import json
 import os
-import uuid
+import shutil
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,30 +16,52 @@ from safetensors.numpy import save_file
 
 from nlgcl_recbole.host.errors import UserError
 
-PARTIAL = ".partial"
+_SCRATCH = ".nlgcl-partial-"
+
+
+@contextmanager
+def replacing_all(*paths: Path) -> Iterator[list[Path]]:
+    """Yields temporary names, which take the places of `paths` once all are safely on disk.
+
+    The paths share a folder. A later file is never left beside an earlier one of another set.
+    """
+    for path in paths:
+        if path.exists() and not path.is_file():
+            raise UserError(f"Cannot write {path}: it is not a regular file.")
+    targets = [path.resolve() for path in paths]
+    try:
+        targets[0].parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=_SCRATCH, dir=targets[0].parent) as scratch:
+            partials = [Path(scratch, path.name) for path in paths]
+            (blank := Path(scratch, _SCRATCH)).touch()
+            yield partials
+            for partial, target in zip(partials, targets, strict=True):
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
+                shutil.copymode(target if target.exists() else blank, partial)
+            for target in targets[1:]:
+                target.unlink(missing_ok=True)
+            for partial, target in zip(partials, targets, strict=True):
+                partial.replace(target)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot write {paths[0]}: {error}. What was there is unchanged.") from None
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary name, which takes the place of `path` once it is safely on disk."""
-    if path.exists() and not path.is_file():
-        raise UserError(f"Cannot write {path}: it is not a regular file.")
-    target = path.resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch()
-        mode = (target if target.exists() else partial).stat().st_mode
-        try:
-            yield partial
-            with partial.open("r+b") as file:
-                os.fsync(file.fileno())
-            partial.chmod(mode)
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot write {path}: {error}. What was there is unchanged.") from None
+    with replacing_all(path) as (partial,):
+        yield partial
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Of writers that were killed."""
+    for scratch in folder.glob(f"{_SCRATCH}*"):
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def refuse_to_replace(out: str | Path | None, source: Any) -> None:
+    if out and isinstance(source, str | Path) and Path(out).resolve() == Path(source).resolve():
+        raise UserError(f"{out} is an input of this run. Choose another file to write.")
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -17,6 +17,10 @@ FORMAT_VERSION = 1
 _KIND = "nlgcl-recbole run"
 
 
+class _Damaged(UserError):
+    pass
+
+
 class Progress(NamedTuple):
     """How far a run has come. A finished one has only its `plan`."""
 
@@ -42,7 +46,7 @@ class RunFolder:
             raise
         except (OSError, ValueError, LookupError, TypeError) as error:
             reason = error if file.exists() else "it is missing"
-            raise UserError(
+            raise _Damaged(
                 f"{self.path} is damaged: cannot read {file.name} ({reason}). Restore it from a "
                 "copy, or train again with --overwrite."
             ) from None
@@ -100,7 +104,7 @@ class RunFolder:
         is_new = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._refuse_foreign(overwrite)
+            is_marked = self._is_marked(overwrite)
             lock = FileLock(self.lock).acquire(blocking=False)
         except Timeout:
             raise UserError(
@@ -109,7 +113,10 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Cannot write to {self.path}: {error}") from None
         with lock:
-            if self.result.exists() and not (resume or overwrite):
+            finished = self.result.exists() or (
+                self.model.exists() and not self.checkpoint.exists()
+            )
+            if finished and not (overwrite or (resume and self.result.exists())):
                 raise UserError(
                     f"{self.path} holds a finished run. Choose another --out, or add --overwrite."
                 )
@@ -118,34 +125,39 @@ class RunFolder:
                     f"{self.path} holds an unfinished run. Add --resume to go on with it, or "
                     "--overwrite to start again."
                 )
-            for leftover in (*self.path.glob(f".*{files.PARTIAL}"), *self.path.glob(".tmp*")):
-                leftover.unlink()
+            files.remove_leftovers(self.path)
             try:
-                marker = {
-                    "kind": _KIND,
-                    "format_version": FORMAT_VERSION,
-                    "written_by": __version__,
-                }
-                if not self.marker.exists() or overwrite:
-                    files.write_json(self.marker, marker)
+                if not is_marked:
+                    marker = {"kind": _KIND, "format_version": FORMAT_VERSION}
+                    files.write_json(self.marker, marker | {"written_by": __version__})
                 yield
             finally:
-                if is_new and not (self.checkpoint.exists() or self.model.exists()):
+                if not self._holds_files():
                     with suppress(OSError):
                         self.marker.unlink(missing_ok=True)
                         self.lock.unlink(missing_ok=True)
-                        self.path.rmdir()
+                        if is_new:
+                            self.path.rmdir()
 
-    def _refuse_foreign(self, overwrite: bool) -> None:
+    def _holds_files(self) -> bool:
+        return any(file.exists() for file in (self.result, self.model, self.checkpoint))
+
+    def _is_marked(self, overwrite: bool) -> bool:
         """Even `--overwrite` replaces only a run: other programs use these file names too."""
-        if self.marker.exists():
-            if not (overwrite and self.lock.exists()):
-                self.check()
-        elif any(file.exists() for file in (self.result, self.model, self.checkpoint)):
-            raise UserError(
-                f"{self.path} is not a run folder, and a run would replace files in it. "
-                "Choose another --out."
-            )
+        if not self.marker.exists():
+            if self._holds_files():
+                raise UserError(
+                    f"{self.path} is not a run folder, and a run would replace files in it. "
+                    "Choose another --out."
+                )
+            return False
+        try:
+            self.check()
+        except _Damaged:
+            if overwrite and self._holds_files():
+                return False
+            raise
+        return True
 
     def write_progress(self, progress: Progress) -> None:
         facts = progress._asdict()
@@ -157,9 +169,7 @@ class RunFolder:
             files.save_arrays(partial, *model.to_arrays())
 
     def finish(self, model: SavedModel, result: dict[str, Any]) -> None:
-        """Both files are written before either is renamed, and no result outlives its model."""
-        with files.replacing(self.result) as result_file, files.replacing(self.model) as model_file:
-            result_file.write_text(json.dumps(result, indent=2) + "\n")
+        with files.replacing_all(self.model, self.result) as (model_file, result_file):
             files.save_arrays(model_file, *model.to_arrays())
-            self.result.unlink(missing_ok=True)
+            result_file.write_text(json.dumps(result, indent=2) + "\n")
         self.checkpoint.unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Writing a stream of result tables as CSV, Parquet or xlsx."""
 
+import io
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -43,7 +44,8 @@ def _write_xlsx(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> No
     """Ids go into text cells: a spreadsheet keeps `007`, and does not run `=1+1`."""
     import xlsxwriter
 
-    with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
+    # The library wraps a write error in an exception of its own, so it gets memory to write to.
+    with xlsxwriter.Workbook(packed := io.BytesIO(), {"constant_memory": True}) as book:
         sheet = book.add_worksheet()
         rows = (zip(*table.to_pydict().values(), strict=True) for table in tables)
         for number, row in enumerate(chain([schema.names], chain.from_iterable(rows))):
@@ -52,6 +54,7 @@ def _write_xlsx(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> No
             for column, cell in enumerate(row):
                 write = sheet.write_string if isinstance(cell, str) else sheet.write_number
                 write(number, column, cell)
+    path.write_bytes(packed.getvalue())
 
 
 def write_tables(out: str | Path | None, tables: Iterable[pa.Table]) -> None:
@@ -68,7 +71,13 @@ def write_tables(out: str | Path | None, tables: Iterable[pa.Table]) -> None:
     first = next(rest)
     tables = chain([first], rest)
     if out is None:
-        _write_csv(sys.stdout.buffer, first.schema, tables, ",")
+        try:
+            _write_csv(sys.stdout.buffer, first.schema, tables, ",")
+            sys.stdout.flush()
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise UserError(f"Cannot write to standard output: {error}") from None
         return
     with replacing(Path(out)) as partial:
         if suffix == ".parquet":

@@ -10,11 +10,11 @@ import pandas as pd
 import scipy.sparse as sp
 
 from nlgcl_recbole.data.columns import listing
-from nlgcl_recbole.data.pairs import binary_matrix
+from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.topk import Ranker
-from nlgcl_recbole.serving.ids import IdMap, Ids, as_text
+from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
 from nlgcl_recbole.serving.lists import Lists
 from nlgcl_recbole.serving.saved import SavedModel
 
@@ -22,10 +22,12 @@ _ROWS_A_BLOCK = 1 << 19
 
 
 class History(NamedTuple):
-    """A row of known items for each user of a history table, after an empty row 0."""
+    """A row for each user of a history table, after an empty row 0."""
 
     users: IdMap
     items: sp.csr_array
+    # Those items, and the ones that the user rated too low to count.
+    seen: sp.csr_array
 
 
 def _check_k(k: Any) -> None:
@@ -48,7 +50,7 @@ class Recommender:
         self.ranker = Ranker(model.item_vectors, self.workers)
         train = model.pairs["train"]
         self.masks = {
-            "all": train + model.pairs["valid"] + model.pairs["test"],
+            "all": sum(model.pairs.values(), model.filtered),
             "train": train,
             "none": sp.csr_array(train.shape, dtype=bool),
         }
@@ -68,32 +70,33 @@ class Recommender:
         norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
         return Ranker(vectors / norms, self.workers)
 
-    def history(self, pairs: pd.DataFrame) -> tuple[History, int]:
-        """Also the number of rows whose item the model does not know."""
-        users = IdMap(pairs["user"].unique().tolist())
-        rows, items = users.rows_of_column(pairs["user"]), self.items.rows_of_column(pairs["item"])
-        shape = len(users.ids) + 1, len(self.items.by_row)
-        matrix = binary_matrix(rows[items > 0], items[items > 0], shape)
-        return History(users, matrix), int((items == 0).sum())
+    def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> tuple[History, int]:
+        """Also the number of pairs whose item the model does not know."""
+        users = IdMap(pairs["user"].cat.categories.tolist())
+        liked, known = (pairs_by_id(table, users, self.items) for table in (pairs, filtered))
+        unknown = np.count_nonzero(self.items.rows_of_column(pairs["item"]) == 0)
+        return History(users, liked, liked + known), int(unknown)
 
-    def allowed(self, allow: Ids | None, deny: Ids | None) -> np.ndarray | None:
+    def allowed(self, allow: Sequence[str] | None, deny: Sequence[str] | None) -> np.ndarray | None:
         """Ids that the model does not know can be neither recommended nor left out."""
         if allow is None and deny is None:
             return None
         allowed = np.full(len(self.items.by_row), allow is None)
         if allow is not None:
-            names = as_text(allow)
-            allowed[self.items.rows(names)] = True
-            if names and not allowed[1:].any():
-                raise UserError(f"The model knows none of the allowed items: {listing(names)}.")
+            allowed[self.items.rows(allow)] = True
+            if allow and not allowed[1:].any():
+                raise UserError(f"The model knows none of the allowed items: {listing(allow)}.")
         if deny is not None:
-            allowed[self.items.rows(as_text(deny))] = False
+            denied = self.items.rows(deny)
+            allowed[denied] = False
+            if deny and not denied.any():
+                console.print(f"The model knows none of the denied items: {listing(deny)}.")
         allowed[0] = False
         return allowed
 
     def recommend(
         self,
-        users: Ids | None,
+        users: Sequence[str] | None,
         k: int,
         exclude: str,
         history: History | None,
@@ -106,7 +109,7 @@ class Recommender:
         if unknown not in ("error", "popular"):
             raise UserError(f"unknown must be error or popular, not {unknown!r}.")
         everyone = history.users if history else self.users
-        names = everyone.ids if users is None else as_text(users)
+        names = everyone.ids if users is None else users
         rows, k = self.users.rows(names), min(k, len(self.model.items))
         if history is None and unknown == "error" and rows.all():
             for block in _blocks(len(rows), k):
@@ -116,8 +119,8 @@ class Recommender:
                 )
             return
 
-        history = history or History(IdMap([]), self.masks["none"][:1])
-        recent = history.items[history.users.rows(names)]
+        history = history or History(IdMap([]), *[self.masks["none"][:1]] * 2)
+        recent, seen = (matrix[history.users.rows(names)] for matrix in history[1:])
         stranger = (rows == 0) & (recent @ (self.popularity > 0) == 0)
         if unknown == "error" and stranger.any():
             raise UserError(
@@ -126,8 +129,10 @@ class Recommender:
                 "--history, or ask for popular items with --unknown popular."
             )
         for block in _blocks(len(rows), k):
+            masked = self.masks[exclude][rows[block]]
+            masked = (masked if exclude == "none" else masked + seen[block]).sorted_indices()
             lists = self._mixed(
-                names[block], rows[block], recent[block], stranger[block], k, exclude, allowed
+                names[block], rows[block], recent[block], stranger[block], k, masked, allowed
             )
             yield lists if unknown == "popular" else lists._replace(sources=None)
 
@@ -138,7 +143,7 @@ class Recommender:
         recent: sp.csr_array,
         stranger: np.ndarray,
         k: int,
-        exclude: str,
+        masked: sp.csr_array,
         allowed: np.ndarray | None,
     ) -> Lists:
         """New items join a user's vector as if they had been edges of the graph."""
@@ -150,8 +155,6 @@ class Recommender:
             np.maximum(old + new, 1)
         )
         queries = np.where(new > 0, blended, model.user_vectors[rows]).astype(np.float32)
-        masked = self.masks[exclude][rows]
-        masked = (masked if exclude == "none" else masked + recent).sorted_indices()
         items, scores = self.ranker.top_k(queries, masked, np.arange(len(rows)), k, allowed)
         if stranger.any():
             ones = np.ones((stranger.sum(), 1), np.float32)
@@ -160,10 +163,12 @@ class Recommender:
         sources = np.select([stranger, new[:, 0] > 0], ["popular", "history"], "model")
         return Lists(names, items, scores, sources.tolist())
 
-    def similar(self, items: Ids | None, k: int, allowed: np.ndarray | None) -> Iterator[Lists]:
+    def similar(
+        self, items: Sequence[str] | None, k: int, allowed: np.ndarray | None
+    ) -> Iterator[Lists]:
         """By cosine. An item with no training pair has no meaningful vector, and no neighbours."""
         _check_k(k)
-        names = self.items.ids if items is None else as_text(items)
+        names = self.items.ids if items is None else items
         rows, k = self.items.rows(names), min(k, len(self.model.items))
         if not rows.all():
             strangers = np.array(names, object)[rows == 0]

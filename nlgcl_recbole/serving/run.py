@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.serving.files import replacing
+from nlgcl_recbole.serving.export import export_vectors
+from nlgcl_recbole.serving.files import refuse_to_replace
 from nlgcl_recbole.serving.folder import RunFolder
-from nlgcl_recbole.serving.ids import Ids
+from nlgcl_recbole.serving.ids import IdMap, Ids
 from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR, Lists, to_frame
 from nlgcl_recbole.serving.output import write_tables
 from nlgcl_recbole.serving.recommender import Recommender
@@ -80,13 +80,14 @@ class Run:
         recommender, recent = self.recommender, None
         if history is not None:
             refuse_to_replace(out, history)
-            recent, skipped = recommender.history(self.read_pairs(history, columns))
+            recent, skipped = recommender.history(*self.read_pairs(history, columns))
             if skipped:
                 console.print(f"Dropped {skipped:,} rows: the model does not know the item")
-        elif columns:
-            raise UserError(f"Unknown option {next(iter(columns))}, or it needs a history.")
-        allowed = recommender.allowed(allow, deny)
-        blocks = recommender.recommend(users, k, exclude, recent, allowed, unknown)
+        elif unused := columns.keys() - {"encoding", "user_col", "item_col"}:
+            raise UserError(f"Unknown option {min(unused)}, or it needs a history.")
+        names = self._ids(users, "user", out, columns)
+        allowed = self._allowed(allow, deny, out, columns)
+        blocks = recommender.recommend(names, k, exclude, recent, allowed, unknown)
         return self._deliver(blocks, RECOMMENDED, out)
 
     def similar(
@@ -99,31 +100,51 @@ class Run:
         out: str | Path | None = None,
     ) -> pd.DataFrame | None:
         """`item_id`, `similar_item_id`, `rank` and `score`, a cosine. Otherwise as `recommend`."""
-        blocks = self.recommender.similar(items, k, self.recommender.allowed(allow, deny))
+        names, allowed = self._ids(items, "item", out, {}), self._allowed(allow, deny, out, {})
+        blocks = self.recommender.similar(names, k, allowed)
         return self._deliver(blocks, SIMILAR, out)
 
     def export(self, out: str | Path) -> None:
         """`users.parquet` and `items.parquet` with ids and vectors, and each side as `.npy`."""
         sides = {"user": (self.users, self.user_vectors), "item": (self.items, self.item_vectors)}
-        for side, (ids, vectors) in sides.items():
-            rows = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            table = pa.table({f"{side}_id": pa.array(ids, pa.string()), "vector": rows})
-            write_tables(Path(out, f"{side}s.parquet"), [table])
-            for name, array in (("vectors", vectors), ("ids", np.array(ids))):
-                with replacing(Path(out, f"{side}_{name}.npy")) as path, path.open("wb") as file:
-                    np.save(file, array)
+        export_vectors(Path(out), sides)
 
-    def read_pairs(self, table: Table, columns: dict[str, Any]) -> pd.DataFrame:
-        """Another table of interactions. The run's column names and `min_rating` carry over."""
+    def read_pairs(
+        self, table: Table, columns: dict[str, Any]
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Another table's interactions, and the pairs that it rates too low."""
         from nlgcl_recbole.data.interactions import Account, read_interactions
-        from nlgcl_recbole.host.settings import table_options
 
-        settings, account = table_options(columns).remembering(self.model.config), Account()
-        source = table if isinstance(table, pd.DataFrame) else Path(table)
-        pairs = read_interactions(source, settings, account)
+        source, account = table if isinstance(table, pd.DataFrame) else Path(table), Account()
+        pairs = read_interactions(source, self._table_settings(columns), account)
         if account.dropped or not isinstance(table, pd.DataFrame):
             console.print("\n".join(account.lines()))
-        return pairs
+        return pairs, (account.filtered or [pairs[:0]])[0]
+
+    def _table_settings(self, columns: dict[str, Any]) -> Any:
+        """The run's column names, code page and `min_rating` carry over."""
+        from nlgcl_recbole.host.settings import table_options
+
+        return table_options(columns).remembering(self.model.config)
+
+    def _ids(
+        self, ids: Ids | None, role: str, out: str | Path | None, columns: dict[str, Any]
+    ) -> list[str] | None:
+        known: IdMap = getattr(self.recommender, f"{role}s")
+        listed = None if ids is None else known.understand(ids)
+        if not isinstance(listed, Path):
+            return listed
+        from nlgcl_recbole.data.id_lists import read_ids
+
+        refuse_to_replace(out, listed)
+        return read_ids(listed, role, self._table_settings(columns), known.row_of)
+
+    def _allowed(
+        self, allow: Ids | None, deny: Ids | None, out: str | Path | None, columns: dict[str, Any]
+    ) -> np.ndarray | None:
+        return self.recommender.allowed(
+            self._ids(allow, "item", out, columns), self._ids(deny, "item", out, columns)
+        )
 
     def _deliver(
         self, blocks: Iterator[Lists], names: tuple[str, ...], out: str | Path | None
@@ -134,11 +155,6 @@ class Run:
         refuse_to_replace(out, self.result.get("data", {}).get("path"))
         write_tables(None if out == "-" else out, (block.arrow(names, items) for block in blocks))
         return None
-
-
-def refuse_to_replace(out: str | Path | None, source: Any) -> None:
-    if out and isinstance(source, str | Path) and Path(out).resolve() == Path(source).resolve():
-        raise UserError(f"{out} is an input of this run. Choose another file to write.")
 
 
 def load(path: str | Path, *, threads: int | None = None) -> Run:

@@ -24,6 +24,8 @@ class SavedModel:
     fold_in: np.ndarray
     # `train` is what the model was trained on: after a refit, that is every pair.
     pairs: dict[str, sp.csr_array]
+    # Pairs that a filter on ratings or values dropped. The user knows these items all the same.
+    filtered: sp.csr_array
     # The model's own state dict.
     weights: dict[str, np.ndarray]
     config: dict[str, Any]
@@ -32,7 +34,7 @@ class SavedModel:
         arrays = {name: getattr(self, name) for name in _TABLES}
         arrays |= {f"weights/{name}": array for name, array in self.weights.items()}
         facts = {"users": self.users, "items": self.items, "config": self.config}
-        return arrays | pair_arrays(self.pairs), facts
+        return arrays | pair_arrays(self.pairs | {"filtered": self.filtered}), facts
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> Self:
@@ -43,7 +45,7 @@ class SavedModel:
             if arrays[name].shape != (rows, width) or arrays[name].dtype != np.float32:
                 raise ValueError(f"{name} does not fit the ids")
         pairs = {}
-        for part in PARTS:
+        for part in (*PARTS, "filtered"):
             indices, indptr = arrays[f"{part}/indices"], arrays[f"{part}/indptr"]
             ones = np.ones(len(indices), bool)
             pairs[part] = sp.csr_array((ones, indices, indptr), (n_users, n_items))
@@ -51,8 +53,9 @@ class SavedModel:
             pairs[part].sort_indices()
         weights = {k.removeprefix("weights/"): v for k, v in arrays.items() if "weights/" in k}
         tables: dict[str, Any] = {name: arrays[name] for name in _TABLES}
+        tables["filtered"] = pairs.pop("filtered")
         return cls(**facts, **tables, pairs=pairs, weights=weights)
 
 
 def pair_arrays(pairs: dict[str, sp.csr_array]) -> dict[str, np.ndarray]:
-    return {f"{p}/{name}": getattr(pairs[p], name) for p in PARTS for name in ("indptr", "indices")}
+    return {f"{p}/{name}": getattr(pairs[p], name) for p in pairs for name in ("indptr", "indices")}

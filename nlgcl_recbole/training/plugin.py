@@ -90,9 +90,6 @@ def _recbole_gnn_classes(model: type[GeneralGraphRecommender]) -> tuple[type, ty
     class GraphPairDataset(PairDataset, GeneralGraphDataset):
         pass
 
-    # `save_dataset` pickles it, by the name under which RecBole-GNN finds it.
-    GraphPairDataset.__module__ = GeneralGraphDataset.__module__
-    GraphPairDataset.__qualname__ = GraphPairDataset.__name__ = f"{model.__name__}Dataset"
     home = registry.module_name("recbole_gnn", model.__name__)
     return type(model.__name__, (model, Theirs), {"__module__": home}), GraphPairDataset
 

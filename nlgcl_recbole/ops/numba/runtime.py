@@ -2,6 +2,8 @@
 
 Kernels release the GIL and run on plain Python threads. Against numba's `parallel=True`, that
 compiles several times as fast, and starts no second OpenMP pool to spin against torch's.
+
+They return nothing: numba crashes if Ctrl-C arrives while it turns a result into Python objects.
 """
 
 import os

@@ -16,23 +16,29 @@ class Csr(NamedTuple):
     weights: Array
 
 
-@kernel()
 def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Csr:
     """A stable counting sort of weighted pairs. Repeats stay apart."""
-    indptr = np.zeros(n_rows + 1, np.int64)
+    matrix = Csr(
+        np.zeros(n_rows + 1, np.int64), np.empty(len(rows), np.int32), np.empty_like(weights)
+    )
+    _fill_rows(rows, columns, weights, *matrix)
+    return matrix
+
+
+@kernel()
+def _fill_rows(
+    rows: Array, columns: Array, weights: Array, indptr: Array, indices: Array, ordered: Array
+) -> None:
     for row in rows:
         indptr[row + 1] += 1
-    for row in range(n_rows):
+    for row in range(len(indptr) - 1):
         indptr[row + 1] += indptr[row]
     cursor = indptr.copy()
-    indices = np.empty(len(rows), np.int32)
-    ordered = np.empty_like(weights)
     for pair in range(len(rows)):
         place = cursor[rows[pair]]
         cursor[rows[pair]] = place + 1
         indices[place] = columns[pair]
         ordered[place] = weights[pair]
-    return Csr(indptr, indices, ordered)
 
 
 @kernel()

@@ -153,3 +153,13 @@ def test_training_goes_on_from_loaded_weights():
     model.load_state_dict(loaded.state_dict())
     get_trainer(config["MODEL_TYPE"], "NLGCL")(config, model).fit(train, valid, saved=False)
     torch.testing.assert_close(model.state_dict(), loaded.state_dict())
+
+
+def test_training_leaves_scikit_learn_until_a_rating_metric_needs_it():
+    code = """
+import sys, nlgcl_recbole as nl
+nl.train("shop", max_steps=1)
+from recbole.evaluator import metrics
+print("sklearn" in sys.modules, metrics.mean_absolute_error([1, 2], [2, 4]))
+"""
+    assert python(code).split() == ["False", "1.5"]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from importlib.util import find_spec
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -52,19 +52,31 @@ def _import_quick_start() -> None:
 
     It needs only `tune.report`, and a current Ray refuses that call outside a trial.
     """
-    if "recbole.quick_start" in sys.modules:
+    _import_with_stand_in("recbole.quick_start", "ray", tune=SimpleNamespace(report=_report_to_ray))
+
+
+def defer_scikit_learn() -> None:
+    """RecBole imports it for three rating metrics, which takes a second and 50 MiB."""
+
+    def call(name: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module("sklearn.metrics"), name)(*args, **kwargs)
+
+    late = {n: partial(call, n) for n in ("auc", "mean_absolute_error", "mean_squared_error")}
+    _import_with_stand_in("recbole.evaluator", "sklearn.metrics", **late)
+
+
+def _import_with_stand_in(module: str, dependency: str, **names: Any) -> None:
+    if module in sys.modules:
         return
-    real = sys.modules.pop("ray", None)
-    stand_in: Any = ModuleType("ray")
-    stand_in.tune = ModuleType("ray.tune")
-    stand_in.tune.report = _report_to_ray
-    sys.modules["ray"] = stand_in
+    real = sys.modules.get(dependency)
+    sys.modules[dependency] = ModuleType(dependency)
+    vars(sys.modules[dependency]).update(names)
     try:
-        importlib.import_module("recbole.quick_start")
+        importlib.import_module(module)
     finally:
-        del sys.modules["ray"]
+        del sys.modules[dependency]
         if real:
-            sys.modules["ray"] = real
+            sys.modules[dependency] = real
 
 
 def _report_to_ray(**metrics: float) -> None:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import normalize
-from torch_geometric.nn import LGConv
 
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
+from nlgcl_recbole.ops.torch.pyg import LGConv
 
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 

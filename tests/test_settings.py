@@ -98,7 +98,7 @@ def test_help_and_a_bad_key_import_nothing_heavy(words):
     code = """
 import atexit, sys
 from nlgcl_recbole.cli import main
-atexit.register(lambda: print({"torch", "recbole", "numba", "pandas"} & set(sys.modules)))
+atexit.register(lambda: print({"torch", "recbole", "numba", "pandas", "numpy"} & set(sys.modules)))
 try: main(sys.argv[1:])
 except SystemExit: pass
 """

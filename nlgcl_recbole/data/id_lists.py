@@ -38,11 +38,10 @@ def read_ids(path: Path, role: str, settings: TableSettings, known: Container[st
         ids = _single_column(path, settings)
         if ids is None:
             table = open_table(path, [role], settings)
-            index = None
-            if len(table.header) > 1:
-                index = columns.find(table.name, table.header, role, settings, required=True)
-            if index is None:
+            if len(table.header) < 2:
                 raise UserError(f"{path} must be one column of ids, or a table with a header.")
+            index = columns.find(table.name, table.header, role, settings, required=True)
+            assert index is not None
             return read_columns(table, {role: index})[role].ids().categories.tolist()
     if ids and ids[0] not in known and columns.names_all(ids[:1], [role], settings):
         del ids[0]

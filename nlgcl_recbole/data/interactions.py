@@ -112,9 +112,9 @@ def _interactions(
     drop("no user or no item id", users.isna() | items.isna())
     headers = (users == read["user"].name) & (items == read["item"].name)
     drop("a repeat of the header", headers)
-    for column in read.values() if headers.any() else ():
-        column.blank(headers)
     if headers.any():
+        for column in read.values():
+            column.blank(headers)
         users, items = read["user"].ids(), read["item"].ids()
     frame = {"user": users, "item": items}
 

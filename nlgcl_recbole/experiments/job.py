@@ -119,8 +119,9 @@ class Job:
         self.parts = dict(zip(PARTS, dataset.build(), strict=True))
         self.pairs = {name: pair_matrix(part) for name, part in self.parts.items()}
         self.filtered = sp.csr_array(self.pairs["train"].shape, dtype=bool)
+        user_ids, item_ids = IdMap(self.users), IdMap(self.items)
         for table in dataset.account.filtered:
-            self.filtered += pairs_by_id(table, IdMap(self.users), IdMap(self.items))
+            self.filtered += pairs_by_id(table, user_ids, item_ids)
         sizes = {name: int(pairs.nnz) for name, pairs in self.pairs.items()}
         split = ", ".join(f"{size:,} {name}" for name, size in sizes.items())
         if not sizes["test"] or (not sizes["valid"] and config["eval_step"]):

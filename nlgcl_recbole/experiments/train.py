@@ -11,7 +11,6 @@ from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.repairs import defer_scikit_learn
 from nlgcl_recbole.host.schema import DataSettings
 from nlgcl_recbole.host.settings import K_CORE_KEYS, Settings, check, resolve
 
@@ -63,6 +62,8 @@ def train(
         source = _source(data, checked)
         if checked.idle:
             console.print(f"These keys have no effect outside RecBole: {', '.join(checked.idle)}")
+
+        from nlgcl_recbole.host.repairs import defer_scikit_learn
 
         defer_scikit_learn()
         from nlgcl_recbole.experiments.job import Job

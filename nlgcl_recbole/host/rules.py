@@ -8,8 +8,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from nlgcl_recbole.host import properties
 
 
@@ -37,9 +35,12 @@ def _power_law(law: Mapping[str, Any], known: Mapping[str, float]) -> float:
     return law["value"] * math.prod(factors)
 
 
-def settle(settings: dict[str, Any], users: np.ndarray, items: np.ndarray) -> None:
+def settle(settings: dict[str, Any], users: Any, items: Any) -> None:
     """Replace the provisional values in `settings`, given the training pairs."""
     if any(isinstance(value, Provisional) for value in settings.values()):
+        # Imported here, so that a bad setting is reported before NumPy loads.
+        import numpy as np
+
         counts = (int(np.count_nonzero(np.bincount(ids))) for ids in (users, items))
         settings |= derive(settings, len(users), *counts)
 

@@ -120,7 +120,8 @@ class Recommender:
             return
 
         history = history or History(IdMap([]), *[self.masks["none"][:1]] * 2)
-        recent, seen = (matrix[history.users.rows(names)] for matrix in history[1:])
+        history_rows = history.users.rows(names)
+        recent, seen = history.items[history_rows], history.seen[history_rows]
         stranger = (rows == 0) & (recent @ (self.popularity > 0) == 0)
         if unknown == "error" and stranger.any():
             raise UserError(

@@ -82,7 +82,7 @@ class Trainer:
             threads,
             TrainingProgress(show_progress, settings.valid_metric, self.steps) as progress,
         ):
-            if settings.smooth_start and not self.epoch and model.is_untrained:
+            if settings.smooth_start and model.is_untrained:
                 add_smooth_start(model, settings.smooth_start, settings.smooth_rounds)
             while self._steps_left(len(batches)):
                 started = time.perf_counter()

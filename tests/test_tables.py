@@ -123,7 +123,7 @@ def test_numbers_as_ids_keep_every_digit():
     table.to_parquet("t.parquet")
     lines = "\n".join(json.dumps({"user": int(u), "item": int(i)}) for u, i in wanted)
     assert pairs(table) == pairs(Path("t.parquet")) == pairs(lines, "t.jsonl") == wanted
-    rounded = ("9.22337E+18", "9,22337E+18", "1E+18", "9.223372036854776e+18")
+    rounded = ("9.22337E+18", "9,22337E+18", "1E+18", "1.23E+08", "9.223372036854776e+18")
     for spoilt in (table.astype(float), *(f"user;item\n{n};7\n" for n in rounded)):
         with pytest.raises(nl.UserError, match="Save ids as text"):
             read(spoilt)

@@ -14,7 +14,7 @@ from nlgcl_recbole.host.errors import UserError
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _TRUTH = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
 # What a spreadsheet makes of a long number, such as 1.23457E+18.
-_ROUNDED_ID = r"^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+_ROUNDED_ID = r"^\d[.,]\d+E\+\d\d$|^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
 _TIME_OF_DAY = r"^\d?\d:\d\d[\d:.]* ?([AaPp][Mm]|Z|[-+][\d:]+)?$"
 
 

@@ -49,6 +49,33 @@ def test_a_signal_leaves_a_usable_run_that_resumes_to_the_same_weights(name, sta
     assert nl.load("r").result["test"] == unbroken.result["test"]
 
 
+SIGNAL_IN_A_FINALISER = """
+import signal, sys, time
+import nlgcl_recbole as nl
+from nlgcl_recbole.cli import main
+
+class Dropped:
+    def __del__(self):
+        signal.raise_signal(getattr(signal, sys.argv[1]))
+
+def train(**_):
+    Dropped()
+    for _ in range(2000):
+        time.sleep(0.01)
+
+nl.train = train
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main(["train"])
+"""
+
+
+@pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_that_lands_in_a_finaliser_still_stops_the_command(name, status):
+    done = subprocess.run([sys.executable, "-c", SIGNAL_IN_A_FINALISER, name], capture_output=True)
+    assert done.returncode == status
+    assert b"Traceback" not in done.stderr
+
+
 def cut_short(monkeypatch, saves, **settings):
     """Train into `r`, saving after every epoch, until that many saves are done."""
     write, done = RunFolder.write_progress, []

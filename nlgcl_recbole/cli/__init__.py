@@ -1,13 +1,13 @@
 """The `nlgcl` command. Each verb's module parses, calls the API and prints."""
 
 import gc
-import signal
 import sys
 from collections.abc import Sequence
 
 import typer
 
 from nlgcl_recbole.cli import evaluate, export, recommend, similar, train
+from nlgcl_recbole.cli.signals import signals_as_exceptions
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 
@@ -31,10 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Importing torch makes a million lasting objects, which the collector would scan again and
     # again, and once more at exit.
     gc.set_threshold(200_000)
-    # An exception lets temporary files be removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        app(arguments, prog_name="nlgcl")
+        with signals_as_exceptions():
+            app(arguments, prog_name="nlgcl")
     except UserError as error:
         console.print(f"Error: {error}")
         sys.exit(2)

@@ -103,19 +103,22 @@ class Buffers:
 
     The system allocator returns large blocks to the kernel, and faulting them in again at each
     step costs more than the arithmetic. A slice does not keep a buffer reserved; a tensor does.
+
+    Dropped arrays are looked for, not announced: Python ignores a Ctrl-C that lands in a finaliser.
     """
 
     def __init__(self) -> None:
-        self._free: defaultdict[int, list[np.ndarray]] = defaultdict(list)
+        self._lent: defaultdict[int, list[tuple[weakref.ref, np.ndarray]]] = defaultdict(list)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         size = int(np.prod(shape)) * dtype.itemsize
         capacity = 1 << size.bit_length()
-        free = self._free[capacity]
-        block = free.pop() if free else np.empty(capacity + CACHE_LINE, np.uint8)
+        lent = self._lent[capacity]
+        free = [place for place, (holder, _) in enumerate(lent) if holder() is None]
+        block = lent.pop(free[-1])[1] if free else np.empty(capacity + CACHE_LINE, np.uint8)
         start = -block.ctypes.data % CACHE_LINE
         array = block[start : start + size].view(dtype).reshape(shape)
-        weakref.finalize(array, free.append, block)
+        lent.append((weakref.ref(array), block))
         return array
 
     def __reduce__(self) -> tuple[type, tuple]:

@@ -9,16 +9,20 @@ _HOMES = {
     "NLGCL": "models",
     "Run": "serving.run",
     "UserError": "host.errors",
+    "compare": "experiments.compare",
     "evaluate": "experiments.evaluate",
     "load": "serving.run",
     "register": "training.plugin",
     "train": "experiments.train",
+    "tune": "experiments.tune",
 }
-__all__ = ["NLGCL", "Run", "UserError", "evaluate", "load", "register", "train"]
+__all__ = ["NLGCL", "Run", "UserError", "compare", "evaluate", "load", "register", "train", "tune"]
 
 if TYPE_CHECKING:
+    from nlgcl_recbole.experiments.compare import compare
     from nlgcl_recbole.experiments.evaluate import evaluate
     from nlgcl_recbole.experiments.train import train
+    from nlgcl_recbole.experiments.tune import tune
     from nlgcl_recbole.host.errors import UserError
     from nlgcl_recbole.models import NLGCL
     from nlgcl_recbole.serving.run import Run, load

@@ -2,6 +2,7 @@
 model: NLGCL
 preset: fast
 
+split_seed: ~             # seed
 device: ~                 # cuda where there is one and use_gpu is on, or else cpu
 threads: ~                # as many as torch would use
 backend: ~                # numba on a CPU, torch elsewhere
@@ -9,7 +10,9 @@ download_url: ~           # the address in RecBole's list
 
 epochs: 500
 max_steps: ~
+time_limit: ~             # seconds of training and validation
 warm_up_step: 0
+grace_epochs: ~           # warm_up_step
 smooth_start: 0.0
 smooth_rounds: 2
 average_decay: 0.0

@@ -20,6 +20,21 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def trials_here(monkeypatch):
+    """Runs trials in this process, which saves starting one, and lists them."""
+    from nlgcl_recbole.experiments import trial, workers
+
+    def run(_, *arguments):
+        ran.append(arguments[0])
+        return trial.run_trial(*arguments)
+
+    ran = []
+    monkeypatch.setattr(workers.Processes, "run", run)
+    monkeypatch.setattr(trial._Worker, "is_warm", True)
+    return ran
+
+
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
     """A saved run on `clicks()`. Tests must not change it."""

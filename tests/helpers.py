@@ -81,15 +81,34 @@ def loaded(data, **settings):
     """Our config, and the train, valid and test datasets of a DataFrame or a path."""
     from nlgcl_recbole.data import catalogue
     from nlgcl_recbole.data.loading import TableDataset
-    from nlgcl_recbole.host.config import CheckedConfig, isolated
+    from nlgcl_recbole.host.config import isolated
     from nlgcl_recbole.host.schema import DataSettings
     from nlgcl_recbole.host.settings import check, resolve
-    from nlgcl_recbole.models import NLGCL
+    from nlgcl_recbole.training.choice import make_config
 
     values = resolve({"device": "cpu"} | settings).values
     source = catalogue.Source("data", [data])
     if not isinstance(data, pd.DataFrame):
         source = catalogue.from_path(Path(data), check(DataSettings, values))
-    config = CheckedConfig(NLGCL, source.name, values)
+    config = make_config(values, source.name)
     with isolated(config):
         return config, TableDataset(config, source).build()
+
+
+def cut_short(monkeypatch, saves, **settings):
+    """Train into `r`, saving after every epoch, until that many saves are done."""
+    import nlgcl_recbole as nl
+    from nlgcl_recbole.experiments import resuming
+    from nlgcl_recbole.serving.folder import RunFolder
+
+    write, done = RunFolder.write_progress, []
+
+    def write_then_stop(folder, progress):
+        done.append(write(folder, progress))
+        if len(done) == saves:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(resuming, "_WORK_A_SAVE", 0)
+        patch.setattr(RunFolder, "write_progress", write_then_stop)
+        nl.train("c.csv", out="r", **QUICK | settings)

@@ -18,8 +18,8 @@ def layers(seen, table, n_layers):
     return result
 
 
-def contrast(x, y, positives, softmaxes, temperature):
-    logits = normalize(x) @ normalize(y).T / temperature
+def contrast(x, y, positives, softmaxes, temperature, cosine=True):
+    logits = (normalize(x) @ normalize(y).T if cosine else x @ y.T) / temperature
     total = -(positives.weights * logits[positives.anchors, positives.partners]).sum()
     for softmax in softmaxes:
         run = -(-len(softmax.anchors) // len(softmax.candidates))

@@ -75,7 +75,7 @@ def test_every_form_follows_its_equations(backend, form, scope, layers, groups):
         reg_weight=0.01,
         require_pow=layers == 3,
     )
-    nodes = model.batch(interaction(triples)).compact(15).nodes
+    nodes = model.batch(interaction(triples), compact=True).nodes
     draws, draw = [], model.draw
     model.draw = lambda *args: draws.append(draw(*args)) or draws[-1]
     parts = model.calculate_loss(interaction(triples))

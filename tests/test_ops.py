@@ -63,6 +63,63 @@ def test_propagation(ops, seed, dtype, width, n_layers, some_rows, density):
     agree(fast, slow, [torch.randn(13, width), torch.randn(19, width)], dtype)
 
 
+@given(seeds, dtypes, st.integers(1, 70), st.floats(0.3, 1))
+def test_a_product_with_weights_of_its_own(ops, seed, dtype, width, density):
+    torch.manual_seed(seed)
+    seen = random_seen(13, 19, density**2, seed)
+    graph, entries = Graph(seen), naive.adjacency(seen).nonzero(as_tuple=True)
+    slow = lambda x, w: x.new_zeros(32, 32).index_put(entries, w) @ x  # noqa: E731
+    tensors = [torch.randn(32, width), torch.randn(2 * seen.nnz)]
+    agree(lambda x, w: ops.product(graph, x, w), slow, tensors, dtype)
+
+
+@given(seeds, st.booleans())
+def test_a_graph_that_keeps_some_pairs(ops, seed, renormalise):
+    torch.manual_seed(seed)
+    seen = random_seen(13, 19, 0.3, seed)
+    kept, rest = torch.rand(seen.nnz) < 0.5, seen.copy()
+    rest.data = kept.numpy()
+    matrix = naive.adjacency(rest)
+    if not renormalise:
+        matrix = naive.adjacency(seen) * (matrix > 0)
+    graph = Graph(seen).keeping(kept, renormalise=renormalise)
+    agree(lambda x: ops.product(graph, x), lambda x: matrix @ x, [torch.randn(32, 5)], torch.double)
+
+
+@given(seeds, dtypes, st.integers(2, 70))
+def test_noise_has_its_length_and_its_signs_and_takes_no_gradient(ops, seed, dtype, width):
+    torch.manual_seed(seed)
+    seen, table = random_seen(13, 19, 0.15, seed), torch.randn(32, width, dtype=dtype)
+    matrix = naive.adjacency(seen)
+
+    def fast(x):
+        torch.manual_seed(seed)
+        return torch.stack(ops.propagate(Graph(seen), [x], 2, noise=0.3).layers)
+
+    layers = fast(table).double()
+    clean = matrix @ layers[:2]
+    noise = layers[1:] - clean
+    assert_close(
+        noise.norm(dim=2), 0.3 * (matrix.sum(1) > 0).expand(2, 32).double(), atol=1e-5, rtol=0
+    )
+    assert (noise * clean).min() > -1e-6
+
+    def slow(x):
+        first = matrix @ x + noise[0]
+        return torch.stack([x, first, matrix @ first + noise[1]])
+
+    agree(fast, slow, [table], dtype)
+
+
+def test_noise_is_uniform_and_fresh(ops):
+    graph, table = Graph(sp.csr_array(np.eye(100))), torch.ones(200, 256)
+    draws = [ops.propagate(graph, [table], 1, noise=1.0).layers[1] - 1 for _ in range(2)]
+    first, second = (draw / draw.amax(1, keepdim=True) for draw in draws)
+    assert_close(first.histc(10) / first.numel(), torch.full([10], 0.1), atol=0.01, rtol=0)
+    for other in (second, first.roll(1, 0), first.roll(1, 1)):
+        assert abs(np.corrcoef(first.ravel(), other.ravel())[0, 1]) < 0.03
+
+
 @given(seeds, dtypes, st.integers(1, 70), st.integers(1, 200))
 def test_pair_scores(ops, seed, dtype, width, n_pairs):
     torch.manual_seed(seed)
@@ -71,7 +128,9 @@ def test_pair_scores(ops, seed, dtype, width, n_pairs):
     agree(fast, lambda x: (x[left] * x[right]).sum(1), [torch.randn(17, width)], dtype)
 
 
-def check_contrast(ops, dtype, n_anchors, groups, n_candidates, width, temperature, counted=False):
+def check_contrast(
+    ops, dtype, n_anchors, groups, n_candidates, width, temperature, counted=False, cosine=True
+):
     n_x, n_y = n_anchors + 3, 23
     shape = groups, n_candidates
     softmaxes = [
@@ -88,7 +147,7 @@ def check_contrast(ops, dtype, n_anchors, groups, n_candidates, width, temperatu
     def loss(function, x, y):
         positives = Positives(*pairs[:2], pairs[2].to(x.dtype))
         terms = [s._replace(weights=s.weights.to(x.dtype)) for s in softmaxes]
-        return function(x, y, positives, terms, temperature)
+        return function(x, y, positives, terms, temperature, cosine)
 
     agree(
         lambda x, y: loss(ops.contrast, x, y),
@@ -112,6 +171,14 @@ def check_contrast(ops, dtype, n_anchors, groups, n_candidates, width, temperatu
 def test_contrast(ops, seed, dtype, anchors, groups, candidates, width, temperature, counted):
     torch.manual_seed(seed)
     check_contrast(ops, dtype, anchors, groups, candidates, width, temperature, counted)
+
+
+@given(seeds, dtypes, st.integers(1, 60), st.integers(1, 150), st.sampled_from([2.0, 0.02]))
+def test_contrast_of_dot_products_too_large_to_exponentiate(
+    ops, seed, dtype, anchors, candidates, temperature
+):
+    torch.manual_seed(seed)
+    check_contrast(ops, dtype, anchors, 2, candidates, 9, temperature, True, cosine=False)
 
 
 @pytest.mark.parametrize(("anchors", "candidates"), [(193, 31), (385, 4097), (57, 140_001)])

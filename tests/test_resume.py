@@ -10,9 +10,7 @@ from pathlib import Path
 import pytest
 
 import nlgcl_recbole as nl
-from helpers import QUICK, clicks, command, same_weights
-from nlgcl_recbole.experiments import resuming
-from nlgcl_recbole.serving.folder import RunFolder
+from helpers import QUICK, clicks, command, cut_short, same_weights
 
 resource = pytest.importorskip("resource")
 LONG = {"epochs": 60, "stopping_step": 60, "embedding_size": 16}
@@ -74,21 +72,6 @@ def test_a_signal_that_lands_in_a_finaliser_still_stops_the_command(name, status
     done = subprocess.run([sys.executable, "-c", SIGNAL_IN_A_FINALISER, name], capture_output=True)
     assert done.returncode == status
     assert b"Traceback" not in done.stderr
-
-
-def cut_short(monkeypatch, saves, **settings):
-    """Train into `r`, saving after every epoch, until that many saves are done."""
-    write, done = RunFolder.write_progress, []
-
-    def write_then_stop(folder, progress):
-        done.append(write(folder, progress))
-        if len(done) == saves:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(resuming, "_WORK_A_SAVE", 0)
-        patch.setattr(RunFolder, "write_progress", write_then_stop)
-        nl.train("c.csv", out="r", **QUICK | settings)
 
 
 @pytest.mark.parametrize(

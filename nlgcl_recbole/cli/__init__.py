@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from nlgcl_recbole.cli import evaluate, export, recommend, similar, train
+from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, train, tune
 from nlgcl_recbole.cli.signals import signals_as_exceptions
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
@@ -25,6 +25,8 @@ app.command()(recommend.recommend)
 app.command()(similar.similar)
 app.command()(evaluate.evaluate)
 app.command()(export.export)
+app.command(context_settings=_TAKES_KEYS)(compare.compare)
+app.command(context_settings=_TAKES_KEYS)(tune.tune)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -20,6 +20,17 @@ Out = Annotated[
 Threads = Annotated[int | None, Option(min=1, help="Threads to use; all cores by default.")]
 Allow = Annotated[str | None, text("Only these items: ID,ID or a file of ids.", metavar="IDS")]
 Deny = Annotated[str | None, text("Never these items: ID,ID or a file of ids.", metavar="IDS")]
+Dataset = Annotated[str | None, text("A set in RecBole's list, or under --data_path.")]
+Data = Annotated[Path | None, text("A table, or a folder with a split.", metavar="PATH")]
+Model = Annotated[str | None, text("NLGCL, a baseline such as SGL, or recbole:NAME.")]
+Preset = Annotated[str | None, text("fast (the default), paper or official.")]
+TimeLimit = Annotated[
+    float | None, text("The most seconds for a training.", "--time_limit", metavar="S")
+]
+Folder = Annotated[Path | None, text("The folder to write; a new one in runs/.", metavar="DIR")]
+StartAgain = Annotated[bool, Option("--overwrite", help="Forget the trials in --out.")]
+Workers = Annotated[int | None, text("Trials to run side by side.", metavar="N")]
+Ray = Annotated[str | None, text("Run the trials on this Ray cluster.", metavar="ADDRESS")]
 UserCol = Annotated[str | None, text("The column of user ids.", "--user_col")]
 ItemCol = Annotated[str | None, text("The column of item ids.", "--item_col")]
 RatingCol = Annotated[str | None, text("The column of ratings, or none.", "--rating_col")]

@@ -32,6 +32,7 @@ def evaluate(
     `per_user` names a file for each user's own figures. `columns` says how to read `data`.
     """
     run = run if isinstance(run, Run) else load(run)
+    run.model.require_vectors()
     chosen = {key: value for key, value in {"metrics": metrics, "topk": topk}.items() if value}
     settings = check(TrainingSettings, run.model.config | chosen)
     for source in (data, run.result.get("data", {}).get("path")):

@@ -8,7 +8,7 @@ from nlgcl_recbole.host.errors import UserError
 
 # These say where and how the data is stored, or what is shown.
 # The data itself is compared by content.
-_FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "encoding"}
+FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "encoding"}
 _WORK_A_SAVE = 30
 
 
@@ -26,11 +26,11 @@ class CheckpointClock:
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
-    old, new = (plan["config"] | {"refit": plan["refit"]} for plan in (before, now))
+    old, new = (plan["config"] | {"refit": plan.get("refit")} for plan in (before, now))
     changes = [
-        f"{key} was {old[key]!r} and is now {new[key]!r}"
-        for key in old
-        if key not in _FREE_TO_CHANGE and old[key] != new[key]
+        f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+        for key in old | new
+        if key not in FREE_TO_CHANGE and old.get(key) != new.get(key)
     ]
     if before["data"] != now["data"]:
         changes.insert(0, f"the data has changed ({now['path'] or 'its pairs or their split'})")

@@ -1,15 +1,19 @@
 """A RecBole `Config` made from checked settings, with none of the stock one's side effects."""
 
 import copy
+import random
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from recbole.config import Config
 from threadpoolctl import threadpool_limits
 
+from nlgcl_recbole.host import upstream
 from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.settings import recorded
 
 
 class CheckedConfig(Config):
@@ -17,8 +21,13 @@ class CheckedConfig(Config):
 
     def __init__(self, model: type, dataset: str, values: Mapping[str, Any]) -> None:
         super().__init__(model, dataset, config_dict=copy.deepcopy(dict(values)))
+        # RecBole knows `recbole:SGL` as `SGL`.
+        self.full_name: str = values["model"]
         self["data_path"] = values["data_path"]
         self["threads"] = values["threads"] or torch.get_num_threads()
+
+    def recorded(self) -> dict[str, Any]:
+        return recorded(self.final_config_dict | {"model": self.full_name})
 
     def _build_yaml_loader(self) -> None:
         """The stock method alters PyYAML for the whole process."""
@@ -58,19 +67,35 @@ def torch_threads(count: int) -> Iterator[None]:
 
 
 @contextmanager
-def isolated(config: Config) -> Iterator[None]:
+def _seeded_globals(seed: int) -> Iterator[None]:
+    """RecBole's samplers and models draw from Python's and NumPy's global generators."""
+    before = random.getstate(), np.random.get_state()
+    random.seed(seed)
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(before[0])
+        np.random.set_state(before[1])
+
+
+@contextmanager
+def isolated(config: Config, seed: int | None = None) -> Iterator[None]:
     """Apply the seed and the thread count, and give the caller's own back afterwards."""
-    device = config["device"]
+    device, seed = config["device"], config["seed"] if seed is None else seed
     on_gpu = device.type == "cuda"
     was_deterministic = torch.are_deterministic_algorithms_enabled()
-    # Sums on a GPU are atomic, and so differ from run to run, unless torch is told otherwise.
-    switch = on_gpu and config["reproducibility"] and not was_deterministic
+    # Unless torch is told otherwise, sums on a GPU differ from run to run. So do the gradients of
+    # indexing on a CPU, which RecBole's own models use.
+    is_loose = on_gpu or config["preset"] == upstream.PRESET
+    switch = is_loose and config["reproducibility"] and not was_deterministic
     with (
         torch.random.fork_rng([device] if on_gpu else []),
+        _seeded_globals(seed),
         threadpool_limits(config["threads"], "blas"),
         torch_threads(config["threads"]),
     ):
-        torch.manual_seed(config["seed"])
+        torch.manual_seed(seed)
         if switch:
             torch.use_deterministic_algorithms(True, warn_only=True)
         try:

@@ -1,4 +1,4 @@
-"""The one exception that stands for a user's mistake."""
+"""The exceptions that stand for a user's mistake."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,6 +6,10 @@ from difflib import get_close_matches
 
 class UserError(ValueError):
     """A bad setting, file or request. The command prints the message alone and exits with 2."""
+
+
+class Conflict(UserError):
+    """Settings that are each sound, but do not go together. A search skips them."""
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The YAML files of defaults: ours and RecBole's."""
 
+import re
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,14 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict | None):
         raise UserError(f"{path} must hold lines of `key: value`.")
     return {str(key): value for key, value in (content or {}).items()}
+
+
+def with_numbers(value: Any) -> Any:
+    """YAML 1.1 takes `1e-5` for text."""
+    if isinstance(value, list):
+        return [with_numbers(part) for part in value]
+    is_number = isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]*\d\.?[eE][-+]?\d+", value)
+    return float(value) if is_number else value
 
 
 def our_folder() -> Path:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from nlgcl_recbole.host.console import console
+
 
 def _restore_numpy_aliases() -> None:
     """RecBole's metrics use `np.float` and its kin, which NumPy removed."""
@@ -22,12 +24,17 @@ def _restore_numpy_aliases() -> None:
 
 def repair_recbole() -> None:
     """Make RecBole's own entry points work. Calling it again changes nothing."""
-    repair_config()
-    _restore_dok_update()
+    repair_models()
     _import_quick_start()
     _trust_own_checkpoints()
     _repair_exhaustive_search()
     _repair_collector()
+
+
+def repair_models() -> None:
+    """Make RecBole's own models work."""
+    repair_config()
+    _restore_dok_update()
 
 
 def repair_config() -> None:
@@ -161,3 +168,10 @@ def _repair_collector() -> None:
         return collected
 
     Collector.get_data_struct = get_data_struct
+
+
+def capped_clusters(wanted: int, points: int, side: str) -> int:
+    """k-means raises when it has fewer points than centres, as NCL's 1000 have on ML-100K."""
+    if wanted > points:
+        console.print(f"num_clusters is {wanted:,}, and is capped at the {points:,} {side}.")
+    return min(wanted, points)

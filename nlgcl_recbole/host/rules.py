@@ -1,18 +1,18 @@
 """Settings that a preset derives from statistics of the training pairs.
 
 A rule is a power law: `value · Π (statistic / reference)^exponent`, `at_most` another such law,
-and kept `within` two bounds.
+and kept `within` two bounds. The result is multiplied by `times`, if the rule has one.
 """
 
 import math
 from collections.abc import Mapping
 from typing import Any
 
-from nlgcl_recbole.host import properties
-
 
 class Provisional:
     """Marks a value that nobody chose. It stands in until the training pairs are known."""
+
+    rule: Mapping[str, Any]
 
 
 class ProvisionalInt(int, Provisional):
@@ -23,11 +23,11 @@ class ProvisionalFloat(float, Provisional):
     pass
 
 
-def provisional_values(rules: Mapping[str, Any]) -> dict[str, Provisional]:
-    return {
-        key: (ProvisionalInt if isinstance(rule["value"], int) else ProvisionalFloat)(rule["value"])
-        for key, rule in rules.items()
-    }
+def provisional(rule: Mapping[str, Any]) -> Provisional:
+    kind = ProvisionalInt if isinstance(rule["value"], int) else ProvisionalFloat
+    value = kind(rule["value"] * rule.get("times", 1))
+    value.rule = rule
+    return value
 
 
 def _power_law(law: Mapping[str, Any], known: Mapping[str, float]) -> float:
@@ -35,14 +35,18 @@ def _power_law(law: Mapping[str, Any], known: Mapping[str, float]) -> float:
     return law["value"] * math.prod(factors)
 
 
+def statistics(users: Any, items: Any) -> tuple[int, ...]:
+    """The counts of pairs, of users with a pair, and of items with one."""
+    # Imported here, so that a bad setting is reported before NumPy loads.
+    import numpy as np
+
+    return len(users), *(int(np.count_nonzero(np.bincount(ids))) for ids in (users, items))
+
+
 def settle(settings: dict[str, Any], users: Any, items: Any) -> None:
     """Replace the provisional values in `settings`, given the training pairs."""
     if any(isinstance(value, Provisional) for value in settings.values()):
-        # Imported here, so that a bad setting is reported before NumPy loads.
-        import numpy as np
-
-        counts = (int(np.count_nonzero(np.bincount(ids))) for ids in (users, items))
-        settings |= derive(settings, len(users), *counts)
+        settings |= derive(settings, *statistics(users, items))
 
 
 def derive(settings: Mapping[str, Any], pairs: int, users: int, items: int) -> dict[str, Any]:
@@ -50,11 +54,12 @@ def derive(settings: Mapping[str, Any], pairs: int, users: int, items: int) -> d
     known = {"pairs": pairs, "user_degree": pairs / users, "smaller_side": min(users, items)}
     known["density"] = pairs / (users * items)
     derived = {}
-    for key, rule in properties.ours(f"preset/{settings['preset']}").get("rules", {}).items():
-        if not isinstance(settings[key], Provisional):
+    for key, setting in settings.items():
+        if not isinstance(setting, Provisional):
             continue
+        rule = setting.rule
         value = min(_power_law(law, known) for law in (rule, rule.get("at_most", rule)))
-        value = min(max(value, rule["within"][0]), rule["within"][1])
+        value = min(max(value, rule["within"][0]), rule["within"][1]) * rule.get("times", 1)
         value = round(value) if isinstance(rule["value"], int) else float(f"{value:.3g}")
         if key == "train_batch_size":
             # Equal batches: a short last one would take a full step on a noisy gradient.

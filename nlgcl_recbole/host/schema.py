@@ -1,4 +1,4 @@
-"""The type and range of every setting. Defaults live in `properties/`, not here."""
+"""The type and range of the settings that all models share. Defaults live in `properties/`."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -35,7 +35,7 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
     return value if isinstance(value, list | tuple) else [value]
@@ -51,10 +51,12 @@ def _metric(name: str) -> str:
 Number = BeforeValidator(_not_a_flag)
 Count = Annotated[int, Field(ge=1), Number]
 Whole = Annotated[int, Field(ge=0), Number]
+Seed = Annotated[Whole, Field(lt=2**32)]
 Positive = Annotated[float, Field(gt=0), Number]
 Weight = Annotated[float, Field(ge=0), Number]
+Rate = Annotated[float, Field(ge=0, lt=1), Number]
 Interval = Annotated[str, AfterValidator(_interval)]
-Names = Annotated[list[str], BeforeValidator(_listed)]
+Names = Annotated[list[str], BeforeValidator(listed)]
 Separator = Annotated[
     str, Field(pattern=r"^[\x01-\x7f]$"), BeforeValidator(lambda s: "\t" if s == r"\t" else s)
 ]
@@ -106,7 +108,8 @@ class EvalArgs(Checked):
 class RunSettings(Checked):
     model: str
     preset: str
-    seed: Annotated[int, Field(ge=0, lt=2**32), Number]
+    seed: Seed
+    split_seed: Seed | None = None
     reproducibility: bool
     show_progress: bool
     threads: Annotated[int, Field(ge=1, le=1024), Number] | None
@@ -188,6 +191,7 @@ class DataSettings(TableSettings):
 class TrainingSettings(Checked):
     epochs: Count
     max_steps: Count | None
+    time_limit: Positive | None = None
     train_batch_size: Count
     shuffle: bool
     train_neg_sample_args: NegativeSampling
@@ -200,16 +204,17 @@ class TrainingSettings(Checked):
     clip_grad_norm: GradientClipping | None
     smooth_start: Weight
     smooth_rounds: Count
-    average_decay: Annotated[float, Field(ge=0, lt=1), Number]
+    average_decay: Rate
     eval_step: Whole
     stopping_step: Count
     warm_up_step: Whole
+    grace_epochs: Whole | None = None
     valid_users: Count | None
     metrics: Annotated[
-        list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), BeforeValidator(_listed)
+        list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), BeforeValidator(listed)
     ]
     topk: Annotated[
-        list[Annotated[Count, Field(le=10_000)]], Field(min_length=1), BeforeValidator(_listed)
+        list[Annotated[Count, Field(le=10_000)]], Field(min_length=1), BeforeValidator(listed)
     ]
     valid_metric: str
     tail_ratio: Positive | None
@@ -222,35 +227,24 @@ class TrainingSettings(Checked):
             raise ValueError("write it as NDCG@10, or GAUC")
         return text
 
-
-class NLGCLSettings(Checked):
-    embedding_size: Count
-    n_layers: Count
-    reg_weight: Weight
-    require_pow: bool
-    cl_temp: Positive
-    cl_reg: Weight
-    alpha: Annotated[float, Field(ge=0, le=1), Number]
-    nl_form: Literal["exact", "sampled", "official"]
-    nl_scope: Literal["heterogeneous", "entire"]
-    nl_groups: Count | None
-    nl_candidates: Count
-    nl_anchors_per_draw: Count
-
-    @model_validator(mode="after")
-    def _groups_fit(self) -> Self:
-        if self.groups > self.n_layers:
-            raise ValueError(f"nl_groups ({self.groups}) cannot exceed n_layers ({self.n_layers})")
-        return self
-
     @property
-    def groups(self) -> int:
-        usual = self.n_layers if self.nl_form == "official" else min(2, self.n_layers)
-        return self.nl_groups or usual
+    def grace(self) -> int:
+        """The first epochs, which use up no patience."""
+        return self.warm_up_step if self.grace_epochs is None else self.grace_epochs
+
+
+class LabSettings(Checked):
+    """The options of `compare`, `tune` and `study`."""
+
+    seeds: Annotated[Count, Field(le=1000)] = 1
+    trials: Whole | None = None
+    algo: Literal["exhaustive", "random", "bayes"] | None = None
+    workers: Annotated[Count, Field(le=1024)] | None = None
+    ray: str | None = None
+    overwrite: bool = False
 
 
 COMMON_SETTINGS: tuple[type[Checked], ...] = RunSettings, DataSettings, TrainingSettings
-MODEL_SETTINGS: dict[str, type[Checked]] = {"NLGCL": NLGCLSettings}
 
 # RecBole's keys that would change a result, but that our training does not implement.
 UNSUPPORTED_KEYS = {

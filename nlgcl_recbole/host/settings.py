@@ -7,15 +7,10 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from nlgcl_recbole.host import properties, rules
-from nlgcl_recbole.host.errors import UserError, suggestion
-from nlgcl_recbole.host.schema import (
-    COMMON_SETTINGS,
-    MODEL_SETTINGS,
-    UNSUPPORTED_KEYS,
-    Checked,
-    TableSettings,
-)
+from nlgcl_recbole.host import properties, rules, upstream
+from nlgcl_recbole.host.errors import Conflict, UserError, suggestion
+from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.host.schema import COMMON_SETTINGS, UNSUPPORTED_KEYS, Checked, TableSettings
 
 S = TypeVar("S", bound=Checked)
 
@@ -33,22 +28,59 @@ class Settings:
     idle: list[str]
 
 
-def _choice(kind: str, name: Any) -> str:
-    known = properties.names(kind)
-    for option in known:
-        if option.casefold() == str(getattr(name, "__name__", name)).casefold():
+def _preset_name(name: Any) -> str:
+    known = properties.names("preset")
+    if str(name).casefold() not in known:
+        raise UserError(f"Unknown preset {name!r}: the choices are {', '.join(known)}.")
+    return str(name).casefold()
+
+
+def model_name(model: Any) -> str:
+    """The usual spelling of one of our models, or of `recbole:NAME` or `recbole_gnn:NAME`."""
+    name = str(getattr(model, "__name__", model)).strip()
+    if upstream.is_upstream(name):
+        return upstream.find(name)
+    for option in MODEL_SETTINGS:
+        if option.casefold() == name.casefold().replace("-", ""):
             return option
-    raise UserError(f"Unknown {kind} {name!r}: the choices are {', '.join(known)}.")
+    stock = {option.casefold(): option for option in upstream.names("recbole")}.get(name.casefold())
+    hint = f" Did you mean recbole:{stock}?" if stock else suggestion(name, MODEL_SETTINGS)
+    raise UserError(
+        f"Unknown model {name!r}: the choices are {', '.join(MODEL_SETTINGS)}, recbole:NAME and "
+        f"recbole_gnn:NAME.{hint}"
+    )
+
+
+def presets_of(model: str) -> list[str]:
+    return [] if upstream.is_upstream(model) else list(properties.ours(f"model/{model}")["presets"])
 
 
 def model_defaults(model: str, preset: str | None) -> dict[str, Any]:
-    """Our defaults for a model under a preset, without RecBole's."""
-    overall = properties.ours("overall")
-    preset = _choice("preset", preset or overall["preset"])
-    recipe = properties.ours(f"preset/{preset}")
-    provisional = rules.provisional_values(recipe.pop("rules", {}))
-    chosen = {"model": model, "preset": preset}
-    return overall | properties.ours(f"model/{model}") | recipe | provisional | chosen
+    """Our defaults for a model under a preset, without RecBole's overall ones."""
+    overall = properties.ours("overall") | {"model": model}
+    if preset != upstream.PRESET or not upstream.is_upstream(model):
+        preset = _preset_name(preset or overall["preset"])
+    if upstream.is_upstream(model):
+        return overall | upstream.defaults(model)
+    own, recipe = properties.ours(f"model/{model}"), properties.ours(f"preset/{preset}")
+    if preset not in own["presets"]:
+        raise UserError(f"{model} has no preset {preset}: choose {' or '.join(own['presets'])}.")
+    values, laws = overall | {"preset": preset}, recipe.pop("laws", {})
+    for layer in (recipe, own, own.pop("presets")[preset] or {}):
+        for key, rule in layer.pop("rules", {}).items():
+            layer[key] = rules.provisional(laws.get(rule.get("law"), {}) | rule)
+        values |= layer
+    return values
+
+
+def _schemas(model: str) -> tuple[type[Checked], ...]:
+    own = upstream.schema(model) if upstream.is_upstream(model) else MODEL_SETTINGS[model]
+    return *COMMON_SETTINGS, own
+
+
+def keys_of(model: str) -> set[str]:
+    """The settings that bear on a run of this model."""
+    return {key for schema in _schemas(model) for key in schema.model_fields}
 
 
 def check(schema: type[S], values: Mapping[str, Any]) -> S:
@@ -59,7 +91,7 @@ def check(schema: type[S], values: Mapping[str, Any]) -> S:
         first = error.errors()[0]
         reason = first["msg"].removeprefix("Value error, ")
         if not first["loc"]:
-            raise UserError(f"Bad settings: {reason}.") from None
+            raise Conflict(f"Bad settings: {reason}.") from None
         key, *inner = first["loc"]
         part = f"{inner[0]}: " if inner and key in (*_MERGED_KEYS, "clip_grad_norm") else ""
         raise UserError(f"Bad value {values.get(str(key))!r} for {key}: {part}{reason}.") from None
@@ -108,7 +140,7 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
     if given.get("device") is not None:
         given["device"] = str(given["device"])
 
-    model = _choice("model", given.get("model", properties.ours("overall")["model"]))
+    model = model_name(given.get("model", properties.ours("overall")["model"]))
     stock = properties.recboles("overall") | properties.recboles("dataset/sample")
     # RecBole-GNN's one key: the authors' files may hold it.
     stock["enable_sparse"] = None
@@ -117,20 +149,19 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
     entry.pop("catalogue", None)
     values |= entry.pop("presets", {}).get(values["preset"], {}) | entry
 
-    schemas = (*COMMON_SETTINGS, MODEL_SETTINGS[model])
-    used = {key for schema in schemas for key in schema.model_fields}
+    used = keys_of(model)
     _refuse_unknown(given, used | {*values, "config_files"})
     for key, value in given.items():
         if key in UNSUPPORTED_KEYS and value != stock[key]:
             raise UserError(f"{key} cannot be set: {UNSUPPORTED_KEYS[key]}.")
     _merge(values, {key: given[key] for key in used - {"model", "preset"} if key in given})
 
-    groups, depth = str(values["nl_groups"]), values["n_layers"]
+    groups, depth = str(values.get("nl_groups")), values.get("n_layers")
     if isinstance(depth, rules.ProvisionalInt) and groups.isdigit() and int(groups) > depth:
         values["n_layers"] = int(groups)
 
     provisional = {k: v for k, v in values.items() if isinstance(v, rules.Provisional)}
-    for schema in schemas:
+    for schema in _schemas(model):
         values |= check(schema, values).model_dump()
     idle = [key for key in given if key not in used and key not in UNSUPPORTED_KEYS]
     plain = {key: values[key] for key in given if key in used}
@@ -139,6 +170,5 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
 
 def recorded(values: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that bear on a run, as plain data that `resolve` accepts."""
-    schemas = (*COMMON_SETTINGS, MODEL_SETTINGS[values["model"]])
-    values = {**values, "device": str(values["device"])}
+    schemas, values = _schemas(values["model"]), {**values, "device": str(values["device"])}
     return {key: value for s in schemas for key, value in check(s, values).model_dump().items()}

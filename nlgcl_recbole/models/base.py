@@ -12,7 +12,10 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from nlgcl_recbole.data.pairs import pair_matrix
+from nlgcl_recbole.data.pairs import pair_columns, pair_matrix
+from nlgcl_recbole.host import rules
+from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.host.settings import check, model_defaults
 from nlgcl_recbole.models.backends import backend_name, load_backend
 from nlgcl_recbole.models.batch import Batch, distinct
 from nlgcl_recbole.ops.graph import Graph
@@ -24,19 +27,31 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     input_type = InputType.PAIRWISE
     use_sparse = False
+    settings: Any
+    training: bool
     # For each part of the loss, the settings to suspect when it is not finite.
-    loss_settings: tuple[str, ...]
+    loss_settings: tuple[str, ...] = "smooth_start", "reg_weight"
+    initialise = staticmethod(nn.init.xavier_uniform_)
+    # Arrays of a table's size that a step holds for each layer.
+    arrays_a_layer = 4
+    # Whether torch's own dense operations take much of a step, and so deserve the threads.
+    is_dense = False
 
-    def __init__(self, config: Config, dataset: Dataset, width: int, n_layers: int) -> None:
+    def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
-        self.n_layers = n_layers
+        # A dataset of the caller's own has not done this yet.
+        rules.settle(config.final_config_dict, *pair_columns(dataset))
+        name = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith(__package__))
+        values = model_defaults(name, config["preset"]) | config.final_config_dict
+        self.settings = check(MODEL_SETTINGS[name], values)
+        width = self.settings.embedding_size
         self.seen = pair_matrix(dataset)
         self.graph = Graph(self.seen)
         self.backend = backend_name(config["backend"], self.device)
         threads = config["threads"] or torch.get_num_threads()
         self.ops = load_backend(self.backend, self.device, threads, width)
         self.user_embedding, self.item_embedding = (
-            nn.Embedding.from_pretrained(nn.init.xavier_uniform_(torch.empty(n, width)), False)
+            nn.Embedding.from_pretrained(self.initialise(torch.empty(n, width)), False)
             for n in (self.n_users, self.n_items)
         )
         self._first_rows = [table[1].tolist() for table in self.tables]
@@ -59,17 +74,32 @@ class GeneralGraphRecommender(GeneralRecommender):
         """False once weights have been learnt or loaded."""
         return self._first_rows == [table[1].tolist() for table in self.tables]
 
-    def propagate(self, rows: Tensor | None = None) -> Propagated:
-        return self.ops.propagate(self.graph, self.tables, self.n_layers, rows)
+    def begin_epoch(self, epoch: int) -> None:
+        """Work to do before each epoch, which counts from 0."""
+
+    def propagate(self, rows: Tensor | None = None, noise: float = 0.0) -> Propagated:
+        return self.ops.propagate(self.graph, self.tables, self.settings.n_layers, rows, noise)
+
+    def readout(self) -> Tensor:
+        """`Z`, for every node."""
+        return self.propagate().mean
+
+    def passed_to_users(self) -> Tensor | None:
+        """The items' rows `X` for which `Â X` is most of the users' `Z`, where they are known."""
+        if type(self).readout is not GeneralGraphRecommender.readout:
+            return None
+        layers = self.propagate().layers
+        return torch.stack([layer[self.n_users :] for layer in layers[:-1]]).sum(0) / len(layers)
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """The users' and the items' final vectors."""
-        final = self.propagate().mean
+        final = self.readout()
         return final[: self.n_users], final[self.n_users :]
 
-    def batch(self, interaction: Interaction) -> Batch:
+    def batch(self, interaction: Interaction, *, compact: bool) -> Batch:
         items = (interaction[field] + self.n_users for field in (self.ITEM_ID, self.NEG_ITEM_ID))
-        return Batch(None, interaction[self.USER_ID], *items)
+        batch = Batch(None, interaction[self.USER_ID], *items)
+        return batch.compact(self.graph.n_nodes) if compact else batch
 
     def bpr_mean(self, final: Tensor, batch: Batch) -> Tensor:
         """`mean softplus(z_u·z_j − z_u·z_i)`."""
@@ -77,20 +107,34 @@ class GeneralGraphRecommender(GeneralRecommender):
         positive, negative = self.ops.pair_scores(final, batch.users.repeat(2), items).chunk(2)
         return softplus(negative - positive).mean()
 
-    def penalty(self, table: Tensor, batch: Batch, *, squared: bool) -> Tensor:
-        """`(‖X[U]‖² + ‖X[I]‖² + ‖X[J]‖²) / 2B`, or `(‖X[U]‖ + ‖X[I]‖ + ‖X[J]‖) / B`."""
+    def penalty(self, table: Tensor, batch: Batch, weight: float | None = None) -> Tensor:
+        """`reg_weight`, or `weight`, times `REG`.
+
+        With `require_pow` that is `(‖X[U]‖² + ‖X[I]‖² + ‖X[J]‖²) / 2B`, and without it
+        `(‖X[U]‖ + ‖X[I]‖ + ‖X[J]‖) / B`.
+        """
+        weight = self.settings.reg_weight if weight is None else weight
+        if not weight:
+            return table.new_zeros(())
         rows = torch.arange(len(table), device=table.device)
         row_squares = self.ops.pair_scores(table, rows, rows)
         columns = map(distinct, (batch.users, batch.items, batch.negatives))
         squares = torch.stack([(row_squares.index_select(0, ids) * n).sum() for ids, n in columns])
-        return (squares / 2 if squared else squares.sqrt()).sum() / batch.size
+        norms = squares / 2 if self.settings.require_pow else squares.sqrt()
+        return weight * (norms.sum() / batch.size)
+
+    def summed(self, batch: Batch) -> int:
+        """`n`, which turns a mean over the batch into a sum: `B`, unless `summed_rows` fixes it."""
+        return self.settings.summed_rows or batch.size
 
     def vectors(self) -> tuple[Tensor, Tensor]:
-        """`forward()` without gradients, kept until the weights or the mode change."""
+        """`forward()` with no gradient, dropout or noise, kept until weights or mode change."""
         state = [(weight.data_ptr(), weight._version) for weight in self.parameters()]
         if self._vectors is None or self._vectors[0] != state:
+            was_training, self.training = self.training, False
             with torch.no_grad():
                 self._vectors = state, self.forward()
+            self.training = was_training
         return self._vectors[1]
 
     def train(self, mode: bool = True) -> Self:

@@ -1,4 +1,4 @@
-"""A batch of triples, expressed over its distinct nodes."""
+"""A batch of triples, its distinct nodes, and draws from them."""
 
 from typing import NamedTuple
 
@@ -33,3 +33,9 @@ def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
     counts = torch.bincount(ids)
     present = counts.nonzero()[:, 0]
     return present, counts.index_select(0, present)
+
+
+def draw(pool: Tensor, n_anchors: int, n_candidates: int, anchors_per_draw: int) -> Tensor:
+    """Uniform draws from `pool`, with replacement: a row for each run of anchors."""
+    runs = -(-n_anchors // anchors_per_draw)
+    return pool.take(torch.randint(len(pool), (runs, n_candidates), device=pool.device))

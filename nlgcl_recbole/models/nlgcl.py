@@ -3,17 +3,12 @@
 from itertools import pairwise
 
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.host import rules
-from nlgcl_recbole.host.schema import NLGCLSettings
-from nlgcl_recbole.host.settings import check, model_defaults
+from nlgcl_recbole.host.model_schemas import NLGCLSettings
 from nlgcl_recbole.models.base import GeneralGraphRecommender
-from nlgcl_recbole.models.batch import Batch, distinct
+from nlgcl_recbole.models.batch import Batch, distinct, draw
 from nlgcl_recbole.ops.interface import Positives, Softmax
 
 # The authors' batch size and G, which keep `cl_reg` on the scale of their code.
@@ -36,28 +31,17 @@ class NLGCL(GeneralGraphRecommender):
     `w` is the batch size for `official`, and `4096 · 2 / G` otherwise.
     """
 
+    settings: NLGCLSettings
     loss_settings = "smooth_start", "reg_weight", "cl_temp and cl_reg"
-
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        # A dataset of the caller's own has not done this yet.
-        rules.settle(config.final_config_dict, *pair_columns(dataset))
-        defaults = model_defaults("NLGCL", config["preset"])
-        settings = check(NLGCLSettings, defaults | config.final_config_dict)
-        super().__init__(config, dataset, settings.embedding_size, settings.n_layers)
-        self.settings = settings
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
         """The ranking loss, the weighted penalty and the weighted contrast; RecBole adds them."""
-        settings, batch = self.settings, self.batch(interaction)
-        if settings.nl_form != "exact":
-            batch = batch.compact(self.graph.n_nodes)
+        settings = self.settings
+        batch = self.batch(interaction, compact=settings.nl_form != "exact")
         layers, final = self.propagate(batch.nodes)
 
-        ranking = self.bpr_mean(final, batch)
-        penalty = contrast = final.new_zeros(())
-        if settings.reg_weight:
-            norms = self.penalty(layers[0], batch, squared=settings.require_pow)
-            penalty = settings.reg_weight * norms
+        ranking, penalty = self.bpr_mean(final, batch), self.penalty(layers[0], batch)
+        contrast = final.new_zeros(())
         if settings.cl_reg:
             positives, sides = self._anchors(batch, final.dtype)
             for lower, upper in pairwise(layers[: settings.groups + 1]):
@@ -119,7 +103,4 @@ class NLGCL(GeneralGraphRecommender):
         return softmaxes
 
     def draw(self, pool: Tensor, n_anchors: int) -> Tensor:
-        """Uniform draws from `pool`, with replacement: a row for each run of anchors."""
-        runs = -(-n_anchors // self.settings.nl_anchors_per_draw)
-        places = torch.randint(len(pool), (runs, self.settings.nl_candidates), device=pool.device)
-        return pool.take(places)
+        return draw(pool, n_anchors, self.settings.nl_candidates, self.settings.nl_anchors_per_draw)

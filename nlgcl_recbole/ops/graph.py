@@ -14,16 +14,17 @@ T = TypeVar("T")
 class Graph:
     """`Â = [[0, R̃], [R̃ᵀ, 0]]` with `R̃[u,i] = R[u,i] / √(d_u d_i)`; users come before items.
 
-    `seen` is the binary user × item matrix `R`. A node of degree 0 has a zero row.
+    `seen` is the binary user × item matrix `R`. A node of degree 0 has a zero row. In CSR order,
+    the first `n_pairs` entries of `Â` are the pairs of `R`, and the rest are their mirrors.
     """
 
     def __init__(self, seen: sp.csr_array) -> None:
         self.n_users, self.n_items = seen.shape
-        self.n_nodes = self.n_users + self.n_items
+        self.n_nodes, self.n_pairs = self.n_users + self.n_items, seen.nnz
         by_item = seen.tocsc()
         self.indptr = np.concatenate([seen.indptr, by_item.indptr[1:].astype(np.int64) + seen.nnz])
         self.indices = np.concatenate([seen.indices + self.n_users, by_item.indices], dtype="int32")
-        self.degree = np.diff(self.indptr)
+        self.degree = self._normalising_degree = np.diff(self.indptr)
         self._derived: dict[Hashable, Any] = {}
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -32,11 +33,23 @@ class Graph:
             self._derived[key] = build()
         return self._derived[key]
 
+    def keeping(self, kept: Tensor, *, renormalise: bool) -> "Graph":
+        """The graph of the pairs that `kept` marks, weighted by its own degrees or by ours."""
+        mask = kept.cpu().numpy()
+        items = self.indices[: self.n_pairs][mask] - self.n_users
+        indptr = np.append(0, mask.cumsum())[self.indptr[: self.n_users + 1]]
+        entries = np.ones(len(items), bool), items, indptr.astype(np.int32)
+        graph = Graph(sp.csr_array(entries, (self.n_users, self.n_items)))
+        if not renormalise:
+            graph._normalising_degree = self._normalising_degree
+        return graph
+
     def weights(self, dtype: torch.dtype) -> Tensor:
         """The entries of `Â` in CSR order, on the CPU."""
 
         def build() -> Tensor:
-            scale = torch.from_numpy(self.degree).clamp(min=1).to(dtype).rsqrt().numpy()
+            degree = torch.from_numpy(self._normalising_degree)
+            scale = degree.clamp(min=1).to(dtype).rsqrt().numpy()
             return torch.from_numpy(np.repeat(scale, self.degree) * scale[self.indices])
 
         return self.cached(("weights", dtype), build)
@@ -49,6 +62,18 @@ class Graph:
             return torch.from_numpy(np.stack([rows, self.indices])).to(device)
 
         return self.cached(("edge_index", device), build)
+
+    def pairs(self, device: torch.device) -> Tensor:
+        """The user node and the item node of each pair, `[2, pairs]`."""
+        return self.edge_index(device)[:, : self.n_pairs]
+
+    def mirror(self, device: torch.device) -> Tensor:
+        """For each entry `(v, w)`, the place of `(w, v)`."""
+
+        def build() -> Tensor:
+            return torch.from_numpy(np.argsort(self.indices, kind="stable")).to(device)
+
+        return self.cached(("mirror", device), build)
 
     def __getstate__(self) -> dict[str, Any]:
         # RecBole deep-copies models, and sparse CSR tensors cannot be copied that way.

@@ -59,9 +59,21 @@ class AdamStep(NamedTuple):
 
 class Ops(Protocol):
     def propagate(
-        self, graph: Graph, tables: Sequence[Tensor], n_layers: int, rows: Tensor | None = None
+        self,
+        graph: Graph,
+        tables: Sequence[Tensor],
+        n_layers: int,
+        rows: Tensor | None = None,
+        noise: float = 0.0,
     ) -> Propagated:
-        """`Eˡ⁺¹ = Â Eˡ`, where `E⁰` stacks `tables`; only `rows`, ascending, are returned."""
+        """`Eˡ⁺¹ = Â Eˡ`, where `E⁰` stacks `tables`; only `rows`, ascending, are returned.
+
+        After each product, a row `m` gains `noise · sign(m) ⊙ n / ‖n‖`, with `n` uniform in
+        `[0, 1)ᵈ`. The noise takes no gradient, and follows torch's seed.
+        """
+
+    def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """`Â x`, or with `weights`, in CSR order, in place of the entries of `Â`."""
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
         """`table[left[p]] · table[right[p]]` for each `p`."""
@@ -73,12 +85,14 @@ class Ops(Protocol):
         positives: Positives,
         softmaxes: Sequence[Softmax],
         temperature: float,
+        cosine: bool = True,
     ) -> Tensor:
         """A weighted sum of InfoNCE terms, with anchors from `x` and candidates from `y`:
 
             Σ_softmaxes Σ_a w_a log Σ_c count_c exp s(a, c)  −  Σ_positives w_p s(a_p, c_p)
 
-        where `s(a, c) = cos(x_a, y_c) / temperature`. It never holds anchors × candidates.
+        where `s(a, c) = cos(x_a, y_c) / temperature`, or without `cosine`, the dot product over it.
+        It never holds anchors × candidates.
         """
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:

@@ -5,7 +5,7 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 from nlgcl_recbole.host.errors import UserError
 
-_SCRATCH = ".nlgcl-partial-"
+_SCRATCH, LOCK = ".nlgcl-partial-", ".lock"
 
 
 @contextmanager
@@ -51,6 +51,19 @@ def replacing_all(*paths: Path) -> Iterator[list[Path]]:
 def replacing(path: Path) -> Iterator[Path]:
     with replacing_all(path) as (partial,):
         yield partial
+
+
+def locked(folder: Path) -> AbstractContextManager[Any]:
+    """Hold a folder, which is made if need be. The system frees the lock if the process dies."""
+    from filelock import FileLock, Timeout
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"Another run is writing to {folder}. Choose another --out.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error}") from None
 
 
 def remove_leftovers(folder: Path) -> None:

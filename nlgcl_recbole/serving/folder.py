@@ -36,7 +36,7 @@ class RunFolder:
         self.marker, self.result = self.path / "run.json", self.path / "result.json"
         self.model = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
-        self.lock = self.path / ".lock"
+        self.lock = self.path / files.LOCK
 
     @contextmanager
     def _reading(self, file: Path) -> Iterator[None]:
@@ -98,21 +98,9 @@ class RunFolder:
 
     @contextmanager
     def claimed(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
-        """Hold the folder for one run. The system frees the lock if the process dies."""
-        from filelock import FileLock, Timeout
-
-        is_new = not self.path.exists()
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            is_marked = self._is_marked(overwrite)
-            lock = FileLock(self.lock).acquire(blocking=False)
-        except Timeout:
-            raise UserError(
-                f"Another run is writing to {self.path}. Choose another --out."
-            ) from None
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error}") from None
-        with lock:
+        """Hold the folder for one run."""
+        is_new, is_marked = not self.path.exists(), self._is_marked(overwrite)
+        with files.locked(self.path):
             finished = self.result.exists() or (
                 self.model.exists() and not self.checkpoint.exists()
             )

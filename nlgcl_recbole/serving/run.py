@@ -48,14 +48,17 @@ class Run:
     @property
     def user_vectors(self) -> np.ndarray:
         """A row for each of `users`. A score is a dot product with a row of `item_vectors`."""
+        self.model.require_vectors()
         return self.model.user_vectors[1:]
 
     @property
     def item_vectors(self) -> np.ndarray:
+        self.model.require_vectors()
         return self.model.item_vectors[1:]
 
     @cached_property
     def recommender(self) -> Recommender:
+        self.model.require_vectors()
         return Recommender(self.model, self._threads)
 
     def recommend(

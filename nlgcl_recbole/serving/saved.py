@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from nlgcl_recbole.host.errors import UserError
+
 PARTS = ("train", "valid", "test")
 _TABLES = ("user_vectors", "item_vectors", "fold_in")
 
@@ -29,6 +31,14 @@ class SavedModel:
     # The model's own state dict.
     weights: dict[str, np.ndarray]
     config: dict[str, Any]
+
+    def require_vectors(self) -> None:
+        """A model that scores in another way is saved with tables of width 0."""
+        if not self.user_vectors.shape[1]:
+            raise UserError(
+                f"{self.config['model']} has no user and item vectors, so this run cannot "
+                "recommend, export or be evaluated again. Its metrics are in result.json."
+            )
 
     def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays = {name: getattr(self, name) for name in _TABLES}

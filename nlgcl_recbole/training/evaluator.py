@@ -1,7 +1,7 @@
 """Full-ranking evaluation in blocks, feeding RecBole's metric classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,12 +10,22 @@ from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
 from torch import Tensor
 
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.models import GeneralGraphRecommender
 from nlgcl_recbole.ops.interface import Ops
 
 # RecBole's metric classes always round; this many places keep a float64 whole.
 _UNROUNDED = 20
 _RANKS_A_BLOCK, _SCORES_A_BLOCK = 1 << 19, 1 << 21
+
+# Every item's score, for each of some users.
+Scorer = Callable[[np.ndarray], Tensor]
+
+
+def _refuse_divergence(is_sound: Tensor) -> None:
+    if not is_sound:
+        raise UserError(
+            "Training diverged: the model's scores are not finite, so metrics would mean "
+            "nothing. The likely cause is learning_rate."
+        )
 
 
 class Evaluator:
@@ -53,28 +63,42 @@ class Evaluator:
         self.topk, self.k = topk, max(topk)
         self.per_user: dict[str, np.ndarray] = {}
 
-    def of_model(self, model: GeneralGraphRecommender) -> dict[str, float]:
-        model.eval()
-        return self.score(model.ops, *model.vectors(), model.seen)
-
     def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
         """`seen` gives the items' popularity. It leaves each user's figures in `per_user`."""
-        if not (users.sum() + items.sum()).isfinite():
-            raise UserError(
-                "Training diverged: the model's vectors are not finite, so metrics would mean "
-                "nothing. The likely cause is learning_rate."
-            )
-        users = users[torch.from_numpy(self.users).to(users.device)]
-        ranked, _ = ops.top_k(users, items, self.masked, self.k)
+        _refuse_divergence((users.sum() + items.sum()).isfinite())
 
+        def vectors(ids: np.ndarray) -> Tensor:
+            return users[torch.from_numpy(ids).to(users.device)]
+
+        ranked, _ = ops.top_k(vectors(self.users), items, self.masked, self.k)
+        return self._metrics(ranked, lambda ids: vectors(ids) @ items.T, seen)
+
+    def score_with(self, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
+        """As `score`, for a model that has no vectors."""
+        ranked = np.zeros((len(self.users), self.k), np.int64)
+        for block, scores in self._masked_scores(scorer):
+            _refuse_divergence(scores.max() < torch.inf)
+            best, ids = scores.topk(min(self.k, scores.shape[1]))
+            ranked[block, : ids.shape[1]] = ids.masked_fill(best == -torch.inf, 0).cpu().numpy()
+        return self._metrics(ranked, scorer, seen)
+
+    def _masked_scores(self, scorer: Scorer) -> Iterator[tuple[slice, Tensor]]:
+        size = max(1, _SCORES_A_BLOCK // self.target.shape[1])
+        for low in range(0, len(self.users), size):
+            block = slice(low, low + size)
+            scores = scorer(self.users[block])
+            scores[:, 0] = scores[self.masked[block].nonzero()] = -torch.inf
+            yield block, scores
+
+    def _metrics(self, ranked: np.ndarray, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
         whole = DataStruct()
         whole.set("rec.items", torch.from_numpy(ranked))
-        whole.set("data.num_items", len(items))
+        whole.set("data.num_items", seen.shape[1])
         needs = {need for metric in self.metrics for need in metric.metric_need}
         if "data.count_items" in needs:
             whole.set("data.count_items", Counter(seen.indices.tolist()))
         if "rec.meanrank" in needs:
-            whole.set("rec.meanrank", self._mean_ranks(users, items))
+            whole.set("rec.meanrank", self._mean_ranks(scorer))
         self.per_user = self._user_metrics(ranked)
         result = {name: values.mean() for name, values in self.per_user.items()}
         for metric in self.metrics:
@@ -101,13 +125,9 @@ class Evaluator:
         """Stands in for `TopkMetric.topk_result`, which averages over users and rounds."""
         return {f"{metric}@{k}": values[:, k - 1].copy() for k in self.topk}
 
-    def _mean_ranks(self, users: Tensor, items: Tensor) -> Tensor:
+    def _mean_ranks(self, scorer: Scorer) -> Tensor:
         """GAUC needs the rank of every target, which RecBole's collector finds by sorting."""
-        collector = Collector(self.config | {"device": users.device})
-        size = max(1, _SCORES_A_BLOCK // len(items))
-        for low in range(0, len(users), size):
-            block = slice(low, low + size)
-            scores = users[block] @ items.T
-            scores[:, 0] = scores[self.masked[block].nonzero()] = -torch.inf
-            collector.eval_batch_collect(scores, None, *self.target[block].nonzero())
+        collector = Collector(self.config | {"device": "cpu"})
+        for block, scores in self._masked_scores(scorer):
+            collector.eval_batch_collect(scores.cpu(), None, *self.target[block].nonzero())
         return collector.get_data_struct().get("rec.meanrank")

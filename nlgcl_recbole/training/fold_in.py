@@ -3,34 +3,41 @@
 import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator, cg
+from torch import Tensor
 
-from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.ops.interface import Ops
 
-_RIDGE, _ITERATIONS = 0.3, 4
+_RIDGE = 0.3
+_ITERATIONS_FROM_A_GUESS, _ITERATIONS_FROM_NOTHING = 4, 10
 
 
 @torch.no_grad()
-def fold_in_table(model: GeneralGraphRecommender) -> np.ndarray:
+def fold_in_table(ops: Ops, graph: Graph, users: Tensor, passed: Tensor | None) -> np.ndarray:
     """Rows `F` such that `Σ_{i∈S} F_i / √|S|` is near the vector of a user with the items `S`.
 
-    Propagation passes `Σ_{l<L} eˡ_i / ((L + 1) √d_i)` from an item to its users. A ridge
-    regression on the trained users then makes up for a newcomer's missing `e⁰`.
+    It is a ridge regression on the trained `users`. Where propagation is known to pass the row
+    `passed[i] / √d_i` from an item to its users, only the rest is fitted.
     """
-    graph, n_users = model.graph, model.n_users
-    layers = model.propagate().layers
-    passed = torch.stack([layer[n_users:] for layer in layers[:-1]]).sum(0) / len(layers)
-    # What the users' own rows add to their vectors, as seen from the items.
-    wanted = (layers[1][n_users:] / len(layers)).cpu().numpy().ravel()
-    del layers
-    degree = torch.from_numpy(graph.degree[n_users:, None]).to(passed)
-    no_users, ridge = torch.zeros_like(model.tables[0]), _RIDGE / degree.clamp(min=1)
+    n_users, no_users = graph.n_users, torch.zeros_like(users)
+    no_items = users.new_zeros(graph.n_items, users.shape[1])
+    iterations = _ITERATIONS_FROM_NOTHING if passed is None else _ITERATIONS_FROM_A_GUESS
+    passed = no_items if passed is None else passed
+    degree = torch.from_numpy(graph.degree[n_users:, None]).to(users)
+    ridge = _RIDGE / degree.clamp(min=1)
+
+    def to_users(rows: Tensor) -> Tensor:
+        return ops.product(graph, torch.cat([no_users, rows]))[:n_users]
+
+    def to_items(rows: Tensor) -> Tensor:
+        return ops.product(graph, torch.cat([rows, no_items]))[n_users:]
 
     def normal_product(flat: np.ndarray) -> np.ndarray:
-        rows = torch.from_numpy(flat).to(passed).view_as(passed)
-        there_and_back = model.ops.propagate(graph, [no_users, rows], 2).layers[2][n_users:]
-        return (there_and_back + ridge * rows).cpu().numpy().ravel()
+        rows = torch.from_numpy(flat).to(users).view_as(no_items)
+        return (to_items(to_users(rows)) + ridge * rows).cpu().numpy().ravel()
 
+    wanted = to_items(users - to_users(passed)).cpu().numpy().ravel()
     system = LinearOperator((passed.numel(),) * 2, normal_product, dtype=np.float32)
-    correction, _ = cg(system, wanted, maxiter=_ITERATIONS)
+    correction, _ = cg(system, wanted, maxiter=iterations)
     rows = passed + torch.from_numpy(correction).to(passed).view_as(passed)
     return torch.where(degree > 0, rows / degree.sqrt(), 0).float().cpu().numpy()

@@ -11,10 +11,11 @@ from recbole.trainer import Trainer as RecBoleTrainer
 
 from nlgcl_recbole.data.dataset import PairDataset
 from nlgcl_recbole.data.pairs import pair_matrix
-from nlgcl_recbole.host import registry
+from nlgcl_recbole.host import registry, upstream
 from nlgcl_recbole.host.repairs import repair_recbole
 from nlgcl_recbole.models import MODELS, GeneralGraphRecommender
-from nlgcl_recbole.training.trainer import Trainer, Validator
+from nlgcl_recbole.training.course import Validator
+from nlgcl_recbole.training.trainer import Trainer
 
 
 class PluginTrainer(RecBoleTrainer):
@@ -101,9 +102,12 @@ def register() -> None:
     never replaced.
     """
     repair_recbole()
+    has_gnn = find_spec("recbole_gnn") and find_spec("torch_sparse")
     for name, model in MODELS.items():
+        # RecBole-GNN falls back on RecBole's trainers, so it would get ours for its own model.
+        if name in upstream.names("recbole") or name in upstream.names("recbole_gnn"):
+            continue
         if not registry.is_taken("recbole", name):
             registry.add_model("recbole", model, PairDataset, PluginTrainer)
-        has_gnn = find_spec("recbole_gnn") and find_spec("torch_sparse")
         if has_gnn and not registry.is_taken("recbole_gnn", name):
             registry.add_model("recbole_gnn", *_recbole_gnn_classes(model), PluginTrainer)

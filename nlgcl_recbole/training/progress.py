@@ -26,9 +26,10 @@ class TrainingProgress:
         if not self.bar.disable:
             self.bar.stop()
 
-    def step(self, epoch: int, done: int, total: int, loss: float) -> None:
+    def step(self, epoch: int, done: int, total: int, loss: float | None) -> None:
+        shown = "…" if loss is None else f"{loss:.4f}"
         self.bar.update(
-            self.task, description=f"epoch {epoch}", completed=done, total=total, loss=f"{loss:.4f}"
+            self.task, description=f"epoch {epoch}", completed=done, total=total, loss=shown
         )
 
     def epoch(self, epoch: int, done: int, total: int, loss: float, score: float | None) -> None:

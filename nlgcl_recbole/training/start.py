@@ -25,7 +25,7 @@ def add_smooth_start(model: GeneralGraphRecommender, strength: float, rounds: in
     x = torch.randn(graph.n_nodes, like.shape[1]).to(like).mul_(is_item[:, None])
     for _ in range(2 * rounds + 1):
         items = x
-        x = model.ops.propagate(graph, [x], 1).layers[1]
+        x = model.ops.product(graph, x)
         x = _orthonormal(x.addmm_(top, top.T @ x, alpha=-1))
     # Learning popularity from nothing makes validation dip for the first epochs on dense data.
     direction = _POPULARITY * normalize(torch.randn(like.shape[1]), dim=0).to(like)

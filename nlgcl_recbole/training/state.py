@@ -30,6 +30,7 @@ def capture(trainer: Trainer) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         "history": trainer.history,
         "best": [trainer.stopping.best_score, trainer.stopping.best_epoch],
         "first_loss": trainer.guard.first,
+        "capped": trainer.is_capped,
     }
     return arrays | {"step_times": np.array(trainer.step_times)}, facts
 
@@ -48,4 +49,5 @@ def restore(trainer: Trainer, arrays: dict[str, np.ndarray], facts: dict[str, An
     trainer.average.steps = trainer.steps
     trainer.epoch, trainer.history = facts["epoch"], facts["history"]
     trainer.stopping.best_score, trainer.stopping.best_epoch = facts["best"]
-    trainer.guard.first = facts["first_loss"]
+    trainer.guard.first, trainer.is_capped = facts["first_loss"], facts["capped"]
+    trainer.started -= trainer.history[-1]["elapsed"]

@@ -12,15 +12,20 @@ from nlgcl_recbole.host.schema import TrainingSettings
 _EXPLOSION = 30
 
 
+def sign_of(metric: str) -> int:
+    """1 where more is better, and −1 where less is."""
+    return -1 if metric.lower().split("@")[0] in smaller_metrics else 1
+
+
 class EarlyStopping:
     """Stops after `stopping_step` validations in a row that beat nothing; a tie is no progress.
 
-    The first `warm_up_step` epochs may hold the best score, but use up no patience.
+    The epochs of `grace` may hold the best score, but use up no patience.
     """
 
     def __init__(self, settings: TrainingSettings) -> None:
         self.settings = settings
-        self.sign = -1 if settings.valid_metric.lower().split("@")[0] in smaller_metrics else 1
+        self.sign = sign_of(settings.valid_metric)
         self.best_score, self.best_epoch = 0.0, 0
 
     def improves(self, epoch: int, score: float | None) -> bool:
@@ -38,7 +43,7 @@ class EarlyStopping:
         settings, every = self.settings, self.settings.eval_step
         if not every:
             return settings.epochs
-        counted_from = max(self.best_epoch or every, settings.warm_up_step // every * every)
+        counted_from = max(self.best_epoch or every, settings.grace // every * every)
         return min(counted_from + settings.stopping_step * every, settings.epochs)
 
 

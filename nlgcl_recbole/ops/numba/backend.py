@@ -12,9 +12,11 @@ from torch.autograd.function import once_differentiable
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
+from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
+from nlgcl_recbole.ops.product import Product
 
 # Writing a row costs about as much as reading this many neighbours.
 _ROW_COST = 4
@@ -35,6 +37,10 @@ def _load(entries: Array) -> Array:
     return np.concatenate([[0], np.cumsum(entries + _ROW_COST)])
 
 
+def _all_rows(graph: Graph) -> tuple[Array, Array]:
+    return graph.cached("all rows", lambda: (np.arange(graph.n_nodes), _load(graph.degree)))
+
+
 class NumbaOps:
     """`Ops` on a CPU."""
 
@@ -43,10 +49,23 @@ class NumbaOps:
         self.buffers = Buffers()
 
     def propagate(
-        self, graph: Graph, tables: Sequence[Tensor], n_layers: int, rows: Tensor | None = None
+        self,
+        graph: Graph,
+        tables: Sequence[Tensor],
+        n_layers: int,
+        rows: Tensor | None = None,
+        noise: float = 0.0,
     ) -> Propagated:
-        *layers, mean = _Propagate.apply(self, graph, n_layers, rows, *tables)
+        *layers, mean = _Propagate.apply(self, graph, n_layers, rows, noise, *tables)
         return Propagated(layers, mean)
+
+    def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        return Product.apply(self, self._multiply, graph, x, weights)
+
+    def _multiply(self, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
+        weights = graph.weights(x.dtype) if weights is None else weights
+        matrix = Csr(graph.indptr, graph.indices, _array(weights))
+        return torch.from_numpy(self.at_rows(matrix, *_all_rows(graph), _array(x)))
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return _PairScores.apply(self, table, _array(left), _array(right))
@@ -58,8 +77,9 @@ class NumbaOps:
         positives: Positives,
         softmaxes: Sequence[Softmax],
         temperature: float,
+        cosine: bool = True,
     ) -> Tensor:
-        return _Contrast.apply(self, x, y, positives, softmaxes, float(temperature))
+        return _Contrast.apply(self, x, y, positives, softmaxes, float(temperature), cosine)
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
         rate = step.rate / (1 - step.beta1**step.number)
@@ -87,7 +107,8 @@ class NumbaOps:
         self.workers.evenly(sparse.take_rows, len(rows), x.shape[1], x, rows, out)
         return out
 
-    def product(self, matrix: Csr, rows: Array, load: Array, x: Array) -> Array:
+    def at_rows(self, matrix: Csr, rows: Array, load: Array, x: Array) -> Array:
+        """`matrix[rows] @ x`."""
         out = self.rows_like(x, len(rows))
         self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, x, out)
         return out
@@ -98,11 +119,16 @@ class _Propagate(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, ops: NumbaOps, graph: Graph, n_layers: int, rows: Tensor | None, *tables: Tensor
+        ctx: Any,
+        ops: NumbaOps,
+        graph: Graph,
+        n_layers: int,
+        rows: Tensor | None,
+        noise: float,
+        *tables: Tensor,
     ) -> tuple[Tensor, ...]:
         matrix = Csr(graph.indptr, graph.indices, _array(graph.weights(tables[0].dtype)))
-        nodes = graph.cached("nodes", lambda: np.arange(graph.n_nodes))
-        load = graph.cached("load", lambda: _load(graph.degree))
+        nodes, load = _all_rows(graph)
         wanted = nodes if rows is None else _array(rows)
         # With every node wanted, a compact layer must not be mistaken for a whole one.
         if len(wanted) == len(nodes) and not np.array_equal(wanted, nodes):
@@ -119,9 +145,12 @@ class _Propagate(torch.autograd.Function):
             else:
                 layers.append(ops.take(layer, wanted, ops.rows_like(layer, len(wanted))))
             if depth < n_layers:
-                layer = ops.product(matrix, nodes, load, layer)
+                layer = ops.at_rows(matrix, nodes, load, layer)
             elif depth == n_layers:
-                layer = ops.product(matrix, wanted, _load(graph.degree[wanted]), layer)
+                layer = ops.at_rows(matrix, wanted, _load(graph.degree[wanted]), layer)
+            if noise and depth <= n_layers:
+                key = int(torch.randint(1 << 32, ()))
+                ops.workers.evenly(perturb, len(layer), 4 * layer.shape[1], layer, noise, key)
         mean = ops.rows_like(layer, len(wanted))
         ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)
 
@@ -151,7 +180,7 @@ class _Propagate(torch.autograd.Function):
             arguments = matrix, slot, above, of_layer, of_mean, share, out
             ops.workers.by_load(sparse.horner_step, load, out.shape[1], *arguments)
             above = out
-        return None, None, None, None, *torch.from_numpy(above).split(sizes)
+        return None, None, None, None, None, *torch.from_numpy(above).split(sizes)
 
 
 class _PairScores(torch.autograd.Function):
@@ -171,7 +200,7 @@ class _PairScores(torch.autograd.Function):
         x = _array(ctx.saved_tensors[0])
         ends = np.concatenate([left, right]), np.concatenate([right, left])
         matrix = sparse.group_by_row(len(x), *ends, np.tile(_array(grad), 2))
-        out = ops.product(matrix, np.arange(len(x)), _load(np.diff(matrix.indptr)), x)
+        out = ops.at_rows(matrix, np.arange(len(x)), _load(np.diff(matrix.indptr)), x)
         return None, torch.from_numpy(out), None, None
 
 
@@ -201,13 +230,14 @@ class _Contrast(torch.autograd.Function):
         positives: Positives,
         softmaxes: Sequence[Softmax],
         temperature: float,
+        cosine: bool,
     ) -> Tensor:
         x, y = _array(x_tensor), _array(y_tensor)
         width, workers = x.shape[1], ops.workers
         x_inverse, y_inverse = np.empty(len(x), x.dtype), np.empty(len(y), y.dtype)
         x_grad, y_grad = ops.rows_like(x, len(x)), ops.rows_like(y, len(y))
-        workers.evenly(contrast.begin, len(x), width, x, x_inverse, x_grad)
-        workers.evenly(contrast.begin, len(y), width, y, y_inverse, y_grad)
+        workers.evenly(contrast.begin, len(x), width, x, cosine, x_inverse, x_grad)
+        workers.evenly(contrast.begin, len(y), width, y, cosine, y_inverse, y_grad)
 
         value = 0.0
         for softmax in softmaxes:
@@ -222,7 +252,7 @@ class _Contrast(torch.autograd.Function):
                 candidates.shape[1] * width,
                 *(x, x_inverse, y, y_inverse),
                 *(_array(softmax.anchors), _array(softmax.weights)),
-                *(candidates, counts.astype(x.dtype), jobs, temperature),
+                *(candidates, counts.astype(x.dtype), jobs, temperature, cosine),
                 *(values, x_grad, grads),
             )
             contrast.add_candidate_grads(candidates, jobs, grads, y_grad)
@@ -237,9 +267,8 @@ class _Contrast(torch.autograd.Function):
             positives.index, sides, (x_grad, y_grad), strict=True
         ):
             pulls = np.empty(len(grad))
-            workers.by_load(
-                contrast.finish_gradient, load, width, matrix, *side, temperature, grad, pulls
-            )
+            arguments = matrix, *side, temperature, cosine, grad, pulls
+            workers.by_load(contrast.finish_gradient, load, width, *arguments)
         ctx.save_for_backward(torch.from_numpy(x_grad), torch.from_numpy(y_grad))
         # Either side's pulls add up to the positives' whole term.
         return x_tensor.new_tensor(value + pulls.sum())
@@ -249,4 +278,4 @@ class _Contrast(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         # Callers fold their weight into the terms, which spares two passes here.
         grads = ctx.saved_tensors if grad == 1 else [saved * grad for saved in ctx.saved_tensors]
-        return None, *grads, None, None, None
+        return None, *grads, None, None, None, None

@@ -51,9 +51,9 @@ C0, C1, C2, C3, C4, C5 = np.polynomial.Polynomial.fit(
 
 
 @kernel()
-def begin(start: int, stop: int, x: Array, inverse_norm: Array, grad: Array) -> None:
+def begin(start: int, stop: int, x: Array, cosine: bool, inverse_norm: Array, grad: Array) -> None:
     for r in range(start, stop):
-        inverse_norm[r] = 1 / max(math.sqrt(dot_rows(x, r, x, r)), NORM_FLOOR)
+        inverse_norm[r] = 1 / max(math.sqrt(dot_rows(x, r, x, r)), NORM_FLOOR) if cosine else 1
         for k in range(x.shape[1]):
             grad[r, k] = 0
 
@@ -100,6 +100,7 @@ def softmax_jobs(
     counts: Array,
     jobs: Array,
     temperature: float,
+    cosine: bool,
     values: Array,
     x_grad: Array,
     candidate_grads: Array,
@@ -141,7 +142,7 @@ def softmax_jobs(
             _unit_rows(x, x_inverse, anchors[low : low + real], to_base_two, unit_a)
 
             shifts = np.full(n, to_base_two, x.dtype)
-            if temperature < _COLDEST_FOR_A_FIXED_SHIFT:
+            if temperature < _COLDEST_FOR_A_FIXED_SHIFT or not cosine:
                 shifts[:] = -np.inf
                 for p in range(panels):
                     panel_product(logits[p], unit_a, across[p], False)
@@ -189,6 +190,7 @@ def finish_gradient(
     other: Array,
     other_inverse: Array,
     temperature: float,
+    cosine: bool,
     grad: Array,
     values: Array,
 ) -> None:
@@ -208,6 +210,6 @@ def finish_gradient(
         add_rows(grad, r, other, ids, w, indptr[r] - first, indptr[r + 1] - first)
         after = dot_rows(grad, r, own, r)
         values[r] = (after - before) * inverse
-        along = after * inverse * inverse
+        along = after * inverse * inverse if cosine else own.dtype.type(0)
         for k in range(own.shape[1]):
             grad[r, k] = (grad[r, k] - along * own[r, k]) * inverse

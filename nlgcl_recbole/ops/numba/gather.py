@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 
 from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
-from nlgcl_recbole.ops.numba.vectors import I32, I64, emitted, multiply_add
+from nlgcl_recbole.ops.numba.vectors import I32, I64, emitted, multiply_add, strip
 
 # A row is summed in strips of these many columns, the widest first.
 _STRIPS = (64, 16, 1)
@@ -43,10 +43,6 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     number = context.get_data_type(signature.args[0].dtype)
     prefetch = cgutils.get_or_insert_function(builder.module, _PREFETCH, "llvm.prefetch.p0")
 
-    def strip(array: Any, index: Any, column: Any, pointer: Any) -> Any:
-        offset = builder.add(builder.mul(index, width), column)
-        return builder.bitcast(builder.gep(array.data, [offset]), pointer)
-
     def neighbour(edge: Any) -> Any:
         return builder.sext(builder.load(builder.gep(ids.data, [edge])), I64)
 
@@ -56,17 +52,19 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         total = cgutils.alloca_once(builder, vector)
         stop = builder.sub(width, builder.urem(width, I64(lanes)))
         with cgutils.for_range_slice(builder, done, stop, I64(lanes)) as (column, _):
-            target = strip(out, row, column, vector.as_pointer())
+            target = strip(builder, out, row, column, vector.as_pointer())
             builder.store(builder.load(target, align=1), total)
             with cgutils.for_range_slice(builder, first, last, I64(1)) as (edge, _):
                 ahead = builder.add(edge, I64(_LOOK_AHEAD))
                 ahead = builder.select(builder.icmp_signed("<", ahead, ids.nitems), ahead, edge)
-                soon = strip(x, neighbour(ahead), column, _BYTES)
+                soon = strip(builder, x, neighbour(ahead), column, _BYTES)
                 for byte in range(0, lanes * context.get_abi_sizeof(number), CACHE_LINE):
                     builder.call(prefetch, [builder.gep(soon, [I64(byte)]), *map(I32, (0, 3, 1))])
 
                 weight = builder.load(builder.gep(w.data, [edge]))
-                term = builder.load(strip(x, neighbour(edge), column, vector.as_pointer()), align=1)
+                term = builder.load(
+                    strip(builder, x, neighbour(edge), column, vector.as_pointer()), align=1
+                )
                 multiply_add(builder, total, weight, term)
             builder.store(builder.load(total), target, align=1)
         done = stop

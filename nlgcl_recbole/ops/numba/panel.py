@@ -4,13 +4,14 @@ BLAS repacks its operands at every call, and on the contrast's thin products tha
 its time. Here the contrast packs once, and runs its softmax between one panel and the next.
 """
 
+from functools import partial
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nlgcl_recbole.ops.numba.vectors import I64, emitted, multiply_add
+from nlgcl_recbole.ops.numba.vectors import I64, emitted, multiply_add, strip
 
 # `out` must have a multiple of this many rows, and of this many columns.
 ROWS, COLUMNS = 4, 64
@@ -36,9 +37,7 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     depth = builder.extract_value(b.shape, 0)
     sums = [cgutils.alloca_once(builder, vector) for _ in range(ROWS)]
 
-    def strip(array: Any, row: Any, column: Any) -> Any:
-        offset = builder.add(builder.mul(row, width), column)
-        return builder.bitcast(builder.gep(array.data, [offset]), vector.as_pointer())
+    at = partial(strip, builder, pointer=vector.as_pointer())
 
     with (
         cgutils.for_range_slice(builder, I64(0), width, I64(vector.count)) as (column, _),
@@ -48,12 +47,12 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         for row, total in zip(rows, sums, strict=True):
             builder.store(vector(None), total)
             with builder.if_then(arguments[3]):
-                builder.store(builder.load(strip(out, row, column), align=1), total)
+                builder.store(builder.load(at(out, row, column), align=1), total)
         with cgutils.for_range(builder, depth) as loop:
-            terms = builder.load(strip(b, loop.index, column), align=1)
+            terms = builder.load(at(b, loop.index, column), align=1)
             for row, total in zip(rows, sums, strict=True):
                 place = [row, loop.index]
                 factor = cgutils.get_item_pointer(context, builder, signature.args[1], a, place)
                 multiply_add(builder, total, builder.load(factor), terms)
         for row, total in zip(rows, sums, strict=True):
-            builder.store(builder.load(total), strip(out, row, column), align=1)
+            builder.store(builder.load(total), at(out, row, column), align=1)

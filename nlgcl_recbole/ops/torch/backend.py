@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
+from nlgcl_recbole.ops.product import Product
 from nlgcl_recbole.ops.torch.pyg import LGConv
 
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
@@ -30,26 +31,40 @@ class TorchOps:
         self._own_conv = conv is None
         self.conv = conv or LGConv(normalize=False)
 
-    def _adjacency(self, graph: Graph, like: Tensor) -> tuple[Tensor, Tensor | None]:
-        weights = graph.weights(like.dtype).to(like.device)
-        if not self._own_conv or like.device.type not in ("cpu", "cuda"):
-            return graph.edge_index(like.device), weights
+    def _multiply(self, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
+        device = x.device
+        if weights is None:
+            key = "weights", x.dtype, device
+            weights = graph.cached(key, lambda: graph.weights(x.dtype).to(device))
+        if not self._own_conv or device.type not in ("cpu", "cuda"):
+            # A message runs from the first row of an edge list to the second.
+            return self.conv(x, graph.edge_index(device).flip(0), weights)
         # An edge list makes a message for each edge; a CSR product does not.
-        indptr, indices = (
-            torch.from_numpy(array).to(like.device, torch.int64)
-            for array in (graph.indptr, graph.indices)
+        arrays = map(torch.from_numpy, (graph.indptr, graph.indices))
+        indptr, indices = graph.cached(
+            ("csr", device), lambda: [a.to(device).long() for a in arrays]
         )
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
-            return torch.sparse_csr_tensor(indptr, indices, weights, [graph.n_nodes] * 2), None
+            matrix = torch.sparse_csr_tensor(indptr, indices, weights.detach(), [graph.n_nodes] * 2)
+        return self.conv(x, matrix, None)
+
+    def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        return Product.apply(self, self._multiply, graph, x, weights)
 
     def propagate(
-        self, graph: Graph, tables: Sequence[Tensor], n_layers: int, rows: Tensor | None = None
+        self,
+        graph: Graph,
+        tables: Sequence[Tensor],
+        n_layers: int,
+        rows: Tensor | None = None,
+        noise: float = 0.0,
     ) -> Propagated:
-        layers = [first := torch.cat(list(tables))]
-        key = "adjacency", self._own_conv, first.dtype, first.device
-        adjacency = graph.cached(key, lambda: self._adjacency(graph, first))
+        layers = [torch.cat(list(tables))]
         for _ in range(n_layers):
-            layers.append(_Symmetric.apply(layers[-1], lambda x: self.conv(x, *adjacency)))
+            layer = self.product(graph, layers[-1])
+            if noise:
+                layer = layer + noise * layer.detach().sign() * normalize(torch.rand_like(layer))
+            layers.append(layer)
         if rows is not None:
             layers = [layer.index_select(0, rows) for layer in layers]
         return Propagated(layers, sum(layers[1:], layers[0]) / len(layers))
@@ -64,8 +79,11 @@ class TorchOps:
         positives: Positives,
         softmaxes: Sequence[Softmax],
         temperature: float,
+        cosine: bool = True,
     ) -> Tensor:
-        x, y = normalize(x) / temperature, normalize(y)
+        if cosine:
+            x, y = normalize(x), normalize(y)
+        x = x / temperature
         pulls = _PairScores.apply(x, y, positives.anchors, positives.partners)
         return _LogPartitions.apply(x, y, softmaxes) - pulls @ positives.weights
 
@@ -96,20 +114,6 @@ class TorchOps:
             scores[:, 0] = scores[hidden.row, hidden.col] = -torch.inf
             best[block, :found], ids[block, :found] = scores.topk(found)
         return ids.masked_fill_(best == -torch.inf, 0).cpu().numpy(), best.cpu().numpy()
-
-
-class _Symmetric(torch.autograd.Function):
-    """A product with a symmetric matrix is its own backward pass, so nothing is transposed."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, product: Callable[[Tensor], Tensor]) -> Tensor:
-        ctx.product = product
-        return product(x)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return ctx.product(grad.contiguous()), None
 
 
 class _PairScores(torch.autograd.Function):

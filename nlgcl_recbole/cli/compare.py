@@ -1,0 +1,40 @@
+"""`nlgcl compare`."""
+
+from typing import Annotated
+
+import typer
+
+import nlgcl_recbole as nl
+from nlgcl_recbole.cli import options
+from nlgcl_recbole.cli.keys import arguments_of
+from nlgcl_recbole.cli.options import text
+from nlgcl_recbole.host.errors import UserError
+
+
+def compare(
+    context: typer.Context,
+    dataset: options.Dataset = None,
+    data: options.Data = None,
+    models: Annotated[
+        str | None, text("Such as NLGCL,SGL,recbole:NCL; or all, for our 13.")
+    ] = None,
+    seeds: Annotated[int | None, text("Runs of each model; 5 by default.", metavar="N")] = None,
+    trials: Annotated[int | None, text("First tune each model for N trials.", metavar="N")] = None,
+    preset: options.Preset = None,
+    time_limit: options.TimeLimit = None,
+    out: options.Folder = None,
+    overwrite: options.StartAgain = False,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    threads: options.Threads = None,
+) -> None:
+    """Compare models on one split, and write the tables and a report. Run it again to resume.
+
+    A setting, --KEY VALUE, goes to every model that has it, and --SGL.ssl_tau 0.2 to one. See
+    docs/comparing.md.
+    """
+    arguments = arguments_of(context)
+    comparison = nl.compare(**arguments)
+    print(comparison, f"Saved in {arguments['out']}", sep="\n\n")
+    if not comparison.ended:
+        raise UserError("Every model failed.")

@@ -1,0 +1,104 @@
+"""`compare`: several models on one split, under the same seeds and the same stopping rule."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nlgcl_recbole.experiments import request, spaces
+from nlgcl_recbole.experiments.lineup import Lineup
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.schema import LabSettings, TrainingSettings
+from nlgcl_recbole.host.settings import check, resolve
+
+if TYPE_CHECKING:
+    from nlgcl_recbole.experiments.lab import Lab
+    from nlgcl_recbole.reports.comparison import Comparison
+
+
+def compare(
+    data: request.Table = None,
+    *,
+    models: str | Sequence[str] = "NLGCL,SGL,SimGCL,NCL",
+    seeds: int = 5,
+    trials: int | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
+    config_files: request.Files = None,
+    **settings: Any,
+) -> "Comparison":
+    """Train and test each model under each seed and, with `out`, write the tables and the report.
+
+    `trials` first gives each model that many trials on the validation pairs. A setting applies to
+    every model that has it, and `SGL.ssl_tau` to one. The same call again resumes.
+    """
+    if "model" in settings:
+        raise UserError("A comparison takes --models, not --model.")
+    asked = {
+        "seeds": seeds,
+        "trials": trials,
+        "workers": workers,
+        "ray": ray,
+        "overwrite": overwrite,
+    }
+    options = check(LabSettings, asked)
+    lineup = Lineup(models, request.layers_of(data, config_files, settings))
+    if options.trials and not lineup.shared.values["eval_step"]:
+        raise UserError("--trials chooses on validation data, so eval_step cannot be 0.")
+    request.mention_idle(lineup.shared)
+
+    from nlgcl_recbole.experiments.lab import open_lab
+
+    with open_lab("compare", data, lineup.shared, options, out, lineup.given) as lab:
+        from nlgcl_recbole.reports.comparison import Comparison, Entry
+
+        rule, entries = _stopping_rule(lab, lineup), []
+        first = lineup.shared.values["seed"]
+        points = {
+            m: _tuned(lab, [*layers, rule], options.trials) for m, layers in lineup.layers.items()
+        }
+        runs = [
+            lab.trial(
+                f"{model}, seed {seed}",
+                resolve(*layers, rule, points[model], {"seed": seed}),
+                is_tested=True,
+            )
+            for model, layers in lineup.layers.items()
+            for seed in (number % 2**32 for number in range(first, first + options.seeds))
+        ]
+        for done in lab.run(runs):
+            values, outcome = done.trial.settings, done.outcome
+            entries.append(
+                Entry(
+                    values["model"], values, points[values["model"]], outcome.facts, outcome.arrays
+                )
+            )
+        comparison = Comparison(entries, lab.described, options.trials)
+        if out is not None:
+            comparison.write(Path(out))
+    return comparison
+
+
+def _stopping_rule(lab: "Lab", lineup: Lineup) -> dict[str, Any]:
+    """Where the models' own rules differ, all get the most generous."""
+    own = [
+        check(TrainingSettings, lab.settled(resolve(*layers))) for layers in lineup.layers.values()
+    ]
+    samples = [settings.valid_users or 0 for settings in own]
+    return {
+        "epochs": max(settings.epochs for settings in own),
+        "stopping_step": max(settings.stopping_step for settings in own),
+        "grace_epochs": max(settings.grace for settings in own),
+        "valid_users": max(samples) if all(samples) else None,
+    }
+
+
+def _tuned(lab: "Lab", layers: Sequence[Mapping[str, Any]], trials: int | None) -> dict[str, Any]:
+    if not trials:
+        return {}
+    from nlgcl_recbole.experiments.search import Search
+
+    space = spaces.everyday_space(resolve(*layers))
+    best = Search(lab, layers, space, "bayes", trials).run(with_defaults=True)
+    return best.point if best else {}

@@ -1,0 +1,115 @@
+"""What `compare`, `tune` and `study` share: one split, the workers, and the stored trials."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.experiments import request
+from nlgcl_recbole.experiments.store import Store
+from nlgcl_recbole.experiments.trial import MACHINE_KEYS, Outcome, Probe, Trial
+from nlgcl_recbole.experiments.workers import Cluster, Processes, Workers, require_ray
+from nlgcl_recbole.host import rules
+from nlgcl_recbole.host.console import console, progress_bar
+from nlgcl_recbole.host.schema import DataSettings, LabSettings
+from nlgcl_recbole.host.settings import Settings
+
+
+@dataclass
+class Done:
+    trial: Trial
+    outcome: Outcome
+
+
+class Lab:
+    def __init__(
+        self, source: catalogue.Source, settings: Settings, workers: Workers, store: Store | None
+    ) -> None:
+        from nlgcl_recbole.experiments.splits import Data
+        from nlgcl_recbole.host.config import CheckedConfig
+        from nlgcl_recbole.models import NLGCL
+
+        values = settings.values
+        self.workers, self.store, self.is_shown = workers, store, values["show_progress"]
+        # Loading needs a config of some model, and no device.
+        config = CheckedConfig(NLGCL, source.name, values | {"device": "cpu"})
+        self.data = Data(config, source, values["dataset"])
+        self.split_seed = values["seed"] if values["split_seed"] is None else values["split_seed"]
+        self.split = self.data.split()
+        self.described = self.data.described(self.split)
+        self._fixed = {key: values[key] for key in DataSettings.model_fields}
+        self._fixed |= {"split_seed": self.split_seed, "threads": workers.place.threads}
+
+    def settled(self, settings: Settings) -> dict[str, Any]:
+        """Every value, with those that a preset derives from this split's training pairs."""
+        values = settings.values | self._fixed | {"show_progress": False}
+        return values | rules.derive(values, *self.split.statistics)
+
+    def trial(
+        self, label: str, settings: Settings, *, is_tested: bool, probe: Probe | None = None
+    ) -> Trial:
+        return Trial(label, self.settled(settings), is_tested, probe)
+
+    def run(self, trials: Sequence[Trial]) -> list[Done]:
+        """In the order given. A stored trial is not run again, but a failed one is."""
+        distinct = {trial.key: trial for trial in reversed(trials)}
+        stored = {key: self.store and self.store.get(trial) for key, trial in distinct.items()}
+        outcomes = {key: outcome for key, outcome in stored.items() if outcome}
+        pending = [t for t in trials if t.key not in outcomes and distinct[t.key] is t]
+        for key, outcome in outcomes.items():
+            self._say(distinct[key], outcome, " (stored)")
+        with progress_bar(self.is_shown) as bar:
+            task = bar.add_task(
+                pending[0].label if len(pending) == 1 else "training", total=len(pending)
+            )
+            for trial, outcome in self.workers.run(pending, self.split):
+                outcomes[trial.key] = outcome
+                if self.store and not outcome.error:
+                    self.store.put(trial, outcome)
+                self._say(trial, outcome)
+                bar.advance(task)
+        return [Done(trial, outcomes[trial.key]) for trial in trials]
+
+    def _say(self, trial: Trial, outcome: Outcome, ending: str = "") -> None:
+        facts = outcome.facts
+        if outcome.error:
+            console.print(f"{trial.label}: failed. {outcome.error}")
+        elif self.is_shown:
+            console.print(
+                f"{trial.label}: valid {trial.settings['valid_metric']} {facts['score']:.4f}, "
+                f"best at epoch {facts['best_epoch']} of {facts['epochs']}, "
+                f"{facts['seconds']:.1f} s{', capped' if facts['capped'] else ''}{ending}"
+            )
+
+
+@contextmanager
+def open_lab(
+    verb: str,
+    data: request.Table,
+    settings: Settings,
+    options: LabSettings,
+    out: str | Path | None,
+    plan: Mapping[str, Any],
+) -> Iterator[Lab]:
+    """`plan` is what a later sitting in the same folder must keep, beside the data."""
+    if options.ray:
+        require_ray()
+    store, values = None if out is None else Store(out, verb), settings.values
+    with ExitStack() as stack:
+        if store:
+            stack.enter_context(store.claimed())
+        source = request.source_of(data, settings)
+        request.import_recbole()
+        place = (
+            Cluster(options.ray, options.workers, values["threads"], values["device"])
+            if options.ray
+            else Processes(options.workers or 1, values["threads"])
+        )
+        lab = Lab(source, settings, stack.enter_context(closing(Workers(place))), store)
+        if store:
+            kept = {key: value for key, value in plan.items() if key not in MACHINE_KEYS}
+            where = {"data": lab.split.checksum, "path": lab.described["path"]}
+            store.begin({"config": kept} | where, options.overwrite)
+        yield lab

@@ -1,0 +1,62 @@
+"""The models of a comparison, and which of the user's settings each one takes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nlgcl_recbole.host.errors import UserError, suggestion
+from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.host.schema import DataSettings, RunSettings, listed
+from nlgcl_recbole.host.settings import keys_of, model_name, presets_of, resolve
+
+# A fair table needs these to be the same for all.
+_SHARED = {*DataSettings.model_fields, *RunSettings.model_fields} - {"preset", "backend"}
+_SHARED |= {"metrics", "topk", "tail_ratio", "valid_metric", "valid_users", "time_limit"}
+_SHARED |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs"}
+
+
+class Lineup:
+    """A key goes to each model that has it, and `MODEL.key` to that model alone."""
+
+    def __init__(self, models: str | Sequence[str], layers: Sequence[Mapping[str, Any]]) -> None:
+        asked = [name for name in listed(models) if name]
+        every = [n for name in asked for n in (MODEL_SETTINGS if name == "all" else [name])]
+        self.models = list(dict.fromkeys(map(model_name, every)))
+        if not self.models:
+            raise UserError("Name the models to compare, as in --models NLGCL,SGL.")
+        self._keys = {model: keys_of(model) for model in self.models}
+        layers = [{k: v for k, v in layer.items() if k != "model"} for layer in layers]
+        self.layers = {
+            model: [self._for(model, layer) for layer in layers] for model in self.models
+        }
+        checked = [resolve(*own) for own in self.layers.values()]
+        self.shared = checked[0]
+        self.given = {key: value for layer in layers for key, value in layer.items()}
+
+    def _for(self, model: str, layer: Mapping[str, Any]) -> dict[str, Any]:
+        general, own = {"model": model}, {}
+        for key, value in layer.items():
+            owner, _, name = key.rpartition(".")
+            if owner and self._owner(owner, name) == model:
+                own[name] = value
+            elif not owner and self._takes(model, key):
+                general[key] = value
+        # The authors' code has no baselines, so they run as published.
+        if str(general.get("preset")).casefold() == "official" and "official" not in presets_of(
+            model
+        ):
+            general["preset"] = "paper"
+        return general | own
+
+    def _takes(self, model: str, key: str) -> bool:
+        """A key that no model has goes to all, and is refused or found idle there."""
+        return key in self._keys[model] or not any(key in keys for keys in self._keys.values())
+
+    def _owner(self, name: str, key: str) -> str:
+        owner = next((m for m in self.models if m.casefold() == name.casefold()), None)
+        if owner is None:
+            raise UserError(
+                f"{name}.{key} names no model of this comparison.{suggestion(name, self.models)}"
+            )
+        if key in _SHARED:
+            raise UserError(f"{key} is the same for every model: set it without `{name}.`")
+        return owner

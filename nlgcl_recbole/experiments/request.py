@@ -1,0 +1,66 @@
+"""What every verb that trains does first, before anything heavy is imported."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.host import properties
+from nlgcl_recbole.host.console import console
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.schema import DataSettings
+from nlgcl_recbole.host.settings import K_CORE_KEYS, Settings, check
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Table: TypeAlias = "str | Path | pd.DataFrame | None"
+Files: TypeAlias = str | Path | Sequence[str | Path] | None
+
+
+def layers_of(
+    data: Table, config_files: Files, settings: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """The user's settings, weakest first."""
+    files = [config_files] if isinstance(config_files, str | os.PathLike) else config_files or ()
+    layers = [*(properties.read_yaml(Path(file)) for file in files), dict(settings)]
+    if data is not None:
+        if settings.get("dataset"):
+            raise UserError("Give --data or --dataset, not both.")
+        layers.append({"dataset": None})
+    return layers
+
+
+def mention_idle(settings: Settings) -> None:
+    if settings.idle:
+        console.print(f"These keys have no effect outside RecBole: {', '.join(settings.idle)}")
+
+
+def import_recbole() -> None:
+    from nlgcl_recbole.host.repairs import defer_scikit_learn
+
+    defer_scikit_learn()
+
+
+def source_of(data: Any, settings: Settings) -> catalogue.Source:
+    options = check(DataSettings, settings.values)
+    if data is None:
+        name = options.dataset or catalogue.BUNDLED
+        source = catalogue.from_name(name, options, settings.values["show_progress"])
+    elif isinstance(data, str | os.PathLike):
+        source = catalogue.from_path(Path(data), options)
+    elif hasattr(data, "iloc") and hasattr(data, "columns"):
+        source = catalogue.Source("data", [data])
+    else:
+        raise UserError(f"data must be a path or a pandas DataFrame, not a {type(data).__name__}.")
+    for key in ("min_interactions", *K_CORE_KEYS) if len(source.tables) > 1 else ():
+        if settings.values[key] not in (None, 0, "[0,inf)"):
+            reason = (
+                f"{key} cannot filter a given split: test pairs would decide what is trained on."
+            )
+            if key in settings.given:
+                raise UserError(reason)
+            console.print(f"{reason} It is left off.")
+            settings.values[key] = None
+    return source

@@ -1,0 +1,94 @@
+"""The loaded data, and its split."""
+
+import copy
+import json
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.loading import TableDataset, table_settings
+from nlgcl_recbole.data.pairs import pair_columns, pair_matrix
+from nlgcl_recbole.host import rules
+from nlgcl_recbole.host.config import CheckedConfig, isolated
+from nlgcl_recbole.host.console import console
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.serving.files import checksum
+from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
+from nlgcl_recbole.serving.saved import PARTS, pair_arrays
+
+
+def counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+class Split:
+    """RecBole's three datasets, and the same pairs as matrices."""
+
+    def __init__(self, parts: list[Any], ids: np.ndarray) -> None:
+        self.parts = dict(zip(PARTS, parts, strict=True))
+        self.pairs = {name: pair_matrix(part) for name, part in self.parts.items()}
+        self.sizes = {name: int(pairs.nnz) for name, pairs in self.pairs.items()}
+        self.checksum = checksum(pair_arrays(self.pairs) | {"ids": ids})
+        self.statistics = rules.statistics(*pair_columns(parts[0]))
+
+
+class Data:
+    def __init__(self, config: CheckedConfig, source: catalogue.Source, named: str | None) -> None:
+        """`named` is the `dataset` setting."""
+        self.config, self.source, self.named = config, source, named
+        with isolated(config):
+            self.dataset = dataset = TableDataset(config, source)
+        self.users, self.items = (
+            dataset.field2id_token[field][1:].tolist()
+            for field in (dataset.uid_field, dataset.iid_field)
+        )
+        self.counts = {"users": len(self.users), "items": len(self.items), "pairs": len(dataset)}
+        console.print("\n".join(dataset.account.lines()))
+        if config["show_progress"]:
+            console.print(f"{source.name}: {counted(self.counts)}")
+            if paper := catalogue.entry(named or "").get("paper_counts"):
+                console.print(
+                    f"in the paper: {counted(paper)} (with repeats, and perhaps padding ids)"
+                )
+
+    def split(self) -> Split:
+        dataset, config = copy.copy(self.dataset), self.config
+        # The parts may travel to other processes, which need neither.
+        del dataset.source, dataset.account
+        with isolated(config, config["split_seed"]):
+            ids = np.frombuffer(json.dumps([self.users, self.items]).encode(), np.uint8)
+            split = Split(dataset.build(), ids)
+        if not split.sizes["test"] or (not split.sizes["valid"] and config["eval_step"]):
+            raise UserError(
+                "The data is too small to split, or the split leaves a part empty: "
+                f"{counted(split.sizes)}. Some users need at least three distinct items. To train "
+                "for a fixed number of epochs with no validation, set eval_step to 0."
+            )
+        return split
+
+    @property
+    def filtered(self) -> sp.csr_array:
+        """The pairs that a filter on ratings or values dropped."""
+        users, items = IdMap(self.users), IdMap(self.items)
+        none = sp.csr_array((len(self.users) + 1, len(self.items) + 1), dtype=bool)
+        return sum((pairs_by_id(t, users, items) for t in self.dataset.account.filtered), none)
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The settings that read this table again in the same way."""
+        dataset = self.dataset
+        encoding = dataset.settings.encoding or dataset.account.code_page
+        options = table_settings(dataset.settings).model_dump()
+        return options | {"dataset": self.named, "encoding": encoding}
+
+    def described(self, split: Split) -> dict[str, Any]:
+        path, account = self.source.path and str(self.source.path.resolve()), self.dataset.account
+        where = {"name": self.source.name, "path": path}
+        return (
+            self.counts
+            | split.sizes
+            | where
+            | {"rows": account.rows, "dropped": dict(account.dropped)}
+        )

@@ -1,0 +1,120 @@
+"""One training of a comparison, a search or a study, as a worker runs it."""
+
+import traceback
+from collections.abc import Callable
+from contextlib import redirect_stderr, suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import sha256
+from io import StringIO
+from json import dumps
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from nlgcl_recbole.experiments.request import import_recbole
+from nlgcl_recbole.experiments.resuming import FREE_TO_CHANGE
+from nlgcl_recbole.host import memory, upstream
+from nlgcl_recbole.host.errors import UserError
+
+if TYPE_CHECKING:
+    from nlgcl_recbole.experiments.splits import Split
+    from nlgcl_recbole.training.course import Course
+
+# These may differ between the sittings of one experiment.
+MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
+# Further arrays to take from a trained model.
+Probe = Callable[["Course", "Split"], dict[str, np.ndarray]]
+
+
+@dataclass
+class Trial:
+    """`settings` are complete and checked. The test pairs are read only if it `is_tested`."""
+
+    label: str
+    settings: dict[str, Any]
+    is_tested: bool
+    probe: Probe | None = None
+
+    @cached_property
+    def key(self) -> str:
+        settings = {k: v for k, v in self.settings.items() if k not in MACHINE_KEYS}
+        facts = settings, self.is_tested, self.probe and self.probe.__name__
+        return sha256(dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+@dataclass
+class Outcome:
+    """`facts` has the keys of a run's result, or `error`. `arrays` has each test user's metrics."""
+
+    facts: dict[str, Any]
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def error(self) -> str | None:
+        return self.facts.get("error")
+
+
+class _Worker:
+    """What a process keeps from one trial to the next."""
+
+    # The same object again lets the graph and the smooth start be used again.
+    split: "Split | None" = None
+    is_warm = False
+
+
+def run_trial(trial: Trial, split: "Split") -> Outcome:
+    if _Worker.split is None or _Worker.split.checksum != split.checksum:
+        _Worker.split = split
+    import_recbole()
+    try:
+        if not _Worker.is_warm:
+            _warm_up(trial.settings, _Worker.split)
+        with redirect_stderr(StringIO()) as said:
+            outcome = _run(trial, _Worker.split)
+    except UserError as error:
+        return Outcome({"error": str(error)})
+    except Exception as error:
+        traceback.print_exc()
+        return Outcome({"error": f"{type(error).__name__}: {error}"})
+    outcome.facts["remarks"] = list(dict.fromkeys(said.getvalue().splitlines()))
+    return outcome
+
+
+def _warm_up(settings: dict[str, Any], split: "Split") -> None:
+    """A step on a few pairs, so that no model's time includes imports or compilation."""
+    from nlgcl_recbole.host.config import isolated
+    from nlgcl_recbole.training.choice import make_config, make_trainer
+
+    brief: dict[str, Any] = {"max_steps": 1, "smooth_rounds": 1, "valid_users": 8}
+    if upstream.is_upstream(settings["model"]):
+        # The model itself may be costly to build, whatever the pairs.
+        brief |= {"model": "recbole:BPR", "embedding_size": 8}
+    config, whole = make_config(settings | brief, "trial"), split.parts["train"]
+    few = whole.copy(whole.inter_feat[:256])
+    with isolated(config), suppress(UserError), redirect_stderr(StringIO()):
+        trainer = make_trainer(config, few)
+        trainer.fit(few, trainer.validator(split.pairs["train"]))
+    _Worker.is_warm = True
+
+
+def _run(trial: Trial, split: "Split") -> Outcome:
+    from nlgcl_recbole.host.config import isolated
+    from nlgcl_recbole.training.choice import make_config, make_trainer
+
+    config, (train, valid, test) = make_config(trial.settings, "trial"), split.pairs.values()
+    with isolated(config):
+        trainer = make_trainer(config, split.parts["train"])
+        trainer.fit(split.parts["train"], trainer.validator(valid) if valid.nnz else None)
+        facts = trainer.summary() | {
+            "seconds": trainer.elapsed,
+            "score": trainer.stopping.best_score,
+        }
+        arrays = {}
+        if trial.is_tested:
+            evaluator = trainer.evaluator(test, train + valid)
+            facts["valid"] = trainer.evaluate(valid, train) if valid.nnz else {}
+            facts["test"], arrays = trainer.metrics(evaluator), evaluator.per_user
+        used = config.recorded() | {"dataset": trial.settings["dataset"]}
+        facts |= {"peak_mib": memory.peak_mib(), "config": used}
+        return Outcome(facts, arrays | (trial.probe(trainer, split) if trial.probe else {}))

@@ -1,0 +1,105 @@
+"""`tune`: a search on the validation pairs, and a test of its winner."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nlgcl_recbole.experiments import request, spaces
+from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.schema import LabSettings
+from nlgcl_recbole.host.settings import check, resolve
+
+if TYPE_CHECKING:
+    from nlgcl_recbole.reports.tuning import Tuning
+
+_USUAL_TRIALS = 20
+
+
+def tune(
+    data: request.Table = None,
+    *,
+    params_file: str | Path | None = None,
+    algo: str | None = None,
+    trials: int | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    workers: int | None = None,
+    ray: str | None = None,
+    config_files: request.Files = None,
+    **settings: Any,
+) -> "Tuning":
+    """Search a model's settings and, with `out`, write `trials.csv`, `best.yaml` and the report.
+
+    Without `params_file`, it is the model's everyday space, and the first trial is the defaults.
+    `algo` is `exhaustive`, `random` or `bayes`: by default the first, where `trials` allows it.
+    """
+    asked = {"algo": algo, "trials": trials, "workers": workers, "ray": ray, "overwrite": overwrite}
+    options, layers = check(LabSettings, asked), request.layers_of(data, config_files, settings)
+    checked = resolve(*layers)
+    space = spaces.named_space(params_file) if params_file else spaces.everyday_space(checked)
+    if not space:
+        raise UserError(
+            "You have set every key of the usual space. Give another with --params_file."
+        )
+    if not checked.values["eval_step"] or options.trials == 0:
+        raise UserError(
+            "A search needs trials and validation: neither trials nor eval_step can be 0."
+        )
+    spaces.check_space(space, layers)
+    algo, budget = _method(space, options)
+    request.mention_idle(checked)
+
+    from nlgcl_recbole.experiments.lab import open_lab
+
+    with open_lab("tune", data, checked, options, out, checked.given) as lab:
+        from nlgcl_recbole.experiments.search import Search
+        from nlgcl_recbole.reports.entries import Entry
+        from nlgcl_recbole.reports.tuning import Tuning
+
+        model, search = checked.values["model"], Search(lab, layers, space, algo, budget)
+        best = search.run(with_defaults=not params_file and algo != "exhaustive")
+        entries = [
+            Entry(model, t.trial.settings, t.point, t.outcome.facts, {}) for t in search.tried
+        ]
+        winner, chosen = None, {}
+        if best:
+            (done,) = lab.run(
+                [lab.trial("the winner", resolve(*layers, best.point), is_tested=True)]
+            )
+            winner = Entry(model, done.trial.settings, best.point, done.outcome.facts, {})
+            chosen = _reproducing(layers, best.point, best.outcome.facts["config"])
+        method = f"{len(entries)} trials of {'Bayesian' if algo == 'bayes' else algo} search."
+        if search.skipped:
+            method += f" {search.skipped} points were skipped, because their settings conflict."
+        tuning = Tuning(entries, list(space), winner, chosen, lab.described, method)
+        if out is not None:
+            tuning.write(Path(out))
+    if not winner or winner.status == "failed":
+        raise UserError(f"No trial gave a result. {(winner or entries[0]).facts['error']}")
+    return tuning
+
+
+def _method(space: spaces.Space, options: LabSettings) -> tuple[str, int]:
+    size, trials = spaces.size(space), options.trials
+    algo = options.algo or ("exhaustive" if size <= (trials or 1000) else "bayes")
+    if algo != "exhaustive":
+        return algo, trials or _USUAL_TRIALS
+    points = len(spaces.grid(space))
+    if trials and trials < points:
+        raise UserError(
+            f"An exhaustive search tries all {points:,} points, and --trials is {trials}. Leave it "
+            "out, or use --algo bayes or random."
+        )
+    return algo, points
+
+
+def _reproducing(
+    layers: Sequence[Mapping[str, Any]], point: Mapping[str, Any], used: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What was set or chosen. The preset derives the rest again, so the file suits a refit too."""
+    given = resolve(*layers, point).given
+    return {key: used[key] for key in ("model", "preset", "seed", "threads")} | {
+        key: value
+        for key, value in given.items()
+        if key != "show_progress" and (key, value) != ("dataset", None)
+    }

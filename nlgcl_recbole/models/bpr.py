@@ -1,0 +1,25 @@
+"""MF-BPR (Rendle et al., UAI 2009)."""
+
+import torch
+from recbole.data.interaction import Interaction
+from torch import Tensor, nn
+
+from nlgcl_recbole.models.base import GeneralGraphRecommender
+
+
+class BPR(GeneralGraphRecommender):
+    """Matrix factorisation.
+
+        Z = E⁰        loss = BPR_mean + reg_weight · REG(E⁰)
+
+    The published model has no penalty.
+    """
+
+    initialise = staticmethod(nn.init.xavier_normal_)
+
+    def readout(self) -> Tensor:
+        return torch.cat(self.tables)
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
+        batch, final = self.batch(interaction, compact=False), self.readout()
+        return self.bpr_mean(final, batch), self.penalty(final, batch)

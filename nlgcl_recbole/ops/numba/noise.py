@@ -1,0 +1,32 @@
+"""SimGCL's noise, drawn and added in one pass."""
+
+import math
+
+import numpy as np
+
+from nlgcl_recbole.ops.numba.runtime import inlined, kernel
+from nlgcl_recbole.ops.numba.sparse import Array
+
+
+@inlined
+def _scrambled(counter: int) -> np.uint32:
+    """MurmurHash3's finaliser. A hash of the place needs no state, so threads cannot change it."""
+    bits = np.uint32(counter)
+    bits = np.uint32((bits ^ (bits >> np.uint32(16))) * np.uint32(0x85EBCA6B))
+    bits = np.uint32((bits ^ (bits >> np.uint32(13))) * np.uint32(0xC2B2AE35))
+    return np.uint32(bits ^ (bits >> np.uint32(16)))
+
+
+@kernel()
+def perturb(start: int, stop: int, x: Array, length: float, key: int) -> None:
+    """`x[v] += length · sign(x[v]) ⊙ n / ‖n‖`, with `n` uniform in `(0, 1)ᵈ`."""
+    width, number = x.shape[1], x.dtype.type
+    draw = np.empty(width, x.dtype)
+    for v in range(start, stop):
+        first, squares = key + v * width, number(0)
+        for k in range(width):
+            draw[k] = number(np.int32(_scrambled(first + k) >> np.uint32(9))) + number(0.5)
+            squares += draw[k] * draw[k]
+        scale = number(length / math.sqrt(squares))
+        for k in range(width):
+            x[v, k] += (number(x[v, k] > 0) - number(x[v, k] < 0)) * scale * draw[k]

@@ -1,0 +1,40 @@
+"""Figures, drawn without pyplot and its global state."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+Curve = tuple[Sequence[float], Sequence[float]]
+_DASHES = ("-", "--", ":")
+
+
+def blank(title: str, x: str, y: str) -> tuple[Figure, Any]:
+    figure = Figure((8, 4.5), layout="constrained")
+    axes = figure.add_subplot(xlabel=x, ylabel=y)
+    axes.set_title(title, parse_math=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def curves(
+    title: str, x: str, y: str, lines: Mapping[str, Sequence[Curve]], scale: str = "linear"
+) -> Figure:
+    """A name's curves share a colour."""
+    figure, axes = blank(title, x, y)
+    for place, (name, runs) in enumerate(lines.items()):
+        style = {"color": colormaps["tab10"](place % 10), "linestyle": _DASHES[place // 10 % 3]}
+        for number, (xs, ys) in enumerate(runs):
+            marker = "o" if len(xs) < 8 else None
+            axes.plot(xs, ys, **style, marker=marker, linewidth=1.2, label=None if number else name)
+    axes.set_xscale(scale)
+    axes.grid(alpha=0.25)
+    if len(lines) > 1:
+        figure.legend(loc="outside right center", frameon=False)
+    return figure
+
+
+def validation_curve(history: Sequence[Mapping[str, Any]], x: str) -> Curve:
+    rows = [row for row in history if row["valid"] is not None]
+    return [row[x] for row in rows], [row["valid"] for row in rows]

@@ -1,0 +1,37 @@
+"""A page that needs no other file and no network, and the files beside it."""
+
+from base64 import b64encode
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from io import BytesIO
+from pathlib import Path
+
+from jinja2 import Template
+from matplotlib.figure import Figure
+
+from nlgcl_recbole.reports.tables import Table
+from nlgcl_recbole.serving.files import replacing_all
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    figure.savefig(image := BytesIO(), format=kind, dpi=150)
+    return image.getvalue()
+
+
+def page(title: str, lead: Sequence[str], blocks: Sequence[Table | Figure]) -> str:
+    template = Template(
+        files(__package__).joinpath("page.jinja").read_text("utf-8"), autoescape=True
+    )
+    shown = [
+        block
+        if isinstance(block, Table)
+        else {"svg": b64encode(rendered(block, "svg")).decode(), "title": block.axes[0].get_title()}
+        for block in blocks
+    ]
+    return template.render(title=title, lead=lead, blocks=shown)
+
+
+def write_files(folder: Path, contents: Mapping[str, str | bytes]) -> None:
+    with replacing_all(*(folder / name for name in contents)) as partials:
+        for partial, content in zip(partials, contents.values(), strict=True):
+            partial.write_bytes(content.encode() if isinstance(content, str) else content)

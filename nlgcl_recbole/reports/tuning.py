@@ -1,0 +1,107 @@
+"""The tables and the report of a search."""
+
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from nlgcl_recbole.reports import figures
+from nlgcl_recbole.reports.entries import Entry, about, failure, metric_title, shown_point
+from nlgcl_recbole.reports.page import page, write_files
+from nlgcl_recbole.reports.tables import BEST, Cell, Table
+from nlgcl_recbole.training.stopping import sign_of
+
+
+class Tuning:
+    """`trials` is `trials.csv` as a DataFrame, `best` is `best.yaml`, and `result` has the winner's
+    `valid` and `test` metrics. `str()` gives the leading trials as text."""
+
+    def __init__(
+        self,
+        entries: Sequence[Entry],
+        keys: Sequence[str],
+        winner: Entry | None,
+        best: dict[str, Any],
+        data: Mapping[str, Any],
+        method: str,
+    ) -> None:
+        self.entries, self.keys, self.winner = entries, keys, winner
+        self.best, self.data, self.method = best, data, method
+        self.result = dict(winner.facts) if winner else {}
+        self.metric = entries[0].settings["valid_metric"]
+        self.sign = sign_of(self.metric)
+        self.trials = pd.DataFrame([self._row(n, entry) for n, entry in enumerate(entries, 1)])
+        self.trials["error"] = [failure(entry.facts) for entry in entries]
+
+    def __str__(self) -> str:
+        return "\n\n".join(table.text() for table in (self._ranking(10), *self._tested()))
+
+    def _row(self, number: int, entry: Entry) -> dict[str, Any]:
+        row = {
+            "trial": number,
+            **{key: entry.settings[key] for key in self.keys},
+            "status": entry.status,
+        }
+        if entry.status != "failed":
+            row[f"valid_{self.metric.lower()}"] = entry.facts["score"]
+            row |= {key: entry.facts[key] for key in ("epochs", "best_epoch", "seconds")}
+        return row
+
+    def _ranking(self, most: int | None = None) -> Table:
+        numbered = list(enumerate(self.entries, 1))
+        ended = [(n, entry) for n, entry in numbered if entry.status != "failed"]
+        ended.sort(key=lambda pair: -self.sign * pair[1].facts["score"])
+        rows: list[list[Cell | str]] = [
+            [
+                str(n),
+                *(str(entry.settings[key]) for key in self.keys),
+                Cell(f"{entry.facts['score']:.4f}", None if place else BEST),
+                f"{entry.facts['epochs']}{', capped' if entry.status == 'capped' else ''}",
+                f"{entry.facts['seconds']:.1f}",
+            ]
+            for place, (n, entry) in enumerate(ended[:most])
+        ]
+        failures = [
+            f"Trial {n} ({shown_point(e.point)}). {failure(e.facts)}"
+            for n, e in numbered
+            if e.status == "failed"
+        ]
+        header = ["Trial", *self.keys, f"Valid {self.metric}", "Epochs", "Seconds"]
+        return Table("Trials, best first", header, rows, [self.method, *failures[:most]])
+
+    def _tested(self) -> list[Table]:
+        if not self.winner or self.winner.status == "failed":
+            return []
+        valid, test = self.result["valid"], self.result["test"]
+        rows = [[metric_title(name), f"{valid[name]:.4f}", f"{test[name]:.4f}"] for name in test]
+        note = f"It has {shown_point(self.winner.point)}. No other trial saw the test pairs."
+        return [Table("The winner", ["Metric", "Valid", "Test"], rows, [note])]
+
+    def write(self, folder: Path) -> None:
+        ended = [
+            (n, e.facts["score"]) for n, e in enumerate(self.entries, 1) if e.status != "failed"
+        ]
+        numbers, scores = [n for n, _ in ended], [score for _, score in ended]
+        so_far = list(accumulate(scores, max if self.sign > 0 else min))
+        figure = figures.curves(
+            "The search, and its best so far",
+            "trial",
+            f"valid {self.metric}",
+            {"": [(numbers, so_far)]},
+        )
+        figure.axes[0].scatter(numbers, scores, color="grey", s=14)
+        title = f"{self.entries[0].name} tuned on {self.data['name']}"
+        contents = {
+            "trials.csv": self.trials.to_csv(index=False),
+            "report.html": page(
+                title, [about(self.data)], [*self._tested(), figure, self._ranking()]
+            ),
+        }
+        write_files(
+            folder,
+            contents
+            | ({"best.yaml": yaml.safe_dump(self.best, sort_keys=False)} if self.best else {}),
+        )

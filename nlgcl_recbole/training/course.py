@@ -1,0 +1,135 @@
+"""What every training shares, whoever takes the steps: validation, stopping, the best weights."""
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from torch import Tensor
+
+from nlgcl_recbole.host.schema import TrainingSettings
+from nlgcl_recbole.host.settings import check
+from nlgcl_recbole.training.evaluator import Evaluator
+from nlgcl_recbole.training.progress import TrainingProgress
+from nlgcl_recbole.training.stopping import EarlyStopping
+
+Validator = Callable[[], float]
+
+
+class Course(ABC):
+    """Trains a model and leaves it with its best weights. It never sees the test pairs.
+
+    `started` is when the model's construction began: EASE does all of its work there.
+    """
+
+    model: Any
+    best: Any
+
+    def __init__(self, config: Config, seen: sp.csr_array, started: float | None) -> None:
+        self.seen, self.started = seen, started or time.perf_counter()
+        self.settings = check(TrainingSettings, config.final_config_dict)
+        self.stopping = EarlyStopping(self.settings)
+        self.epoch, self.is_capped = 0, False
+        self.step_times: list[float] = []
+        self.history: list[dict[str, Any]] = []
+
+    @abstractmethod
+    def fit(
+        self,
+        train: Dataset,
+        validate: Validator | None,
+        show_progress: bool = False,
+        after_epoch: Callable[[], None] | None = None,
+    ) -> None:
+        """Without `validate`, the last epoch is the best."""
+
+    @abstractmethod
+    def weights(self) -> Any:
+        """A copy of what the model has learnt."""
+
+    @abstractmethod
+    def metrics(self, evaluator: Evaluator) -> dict[str, float]: ...
+
+    @abstractmethod
+    def vectors(self) -> tuple[Tensor, Tensor] | None:
+        """The users' and the items', if a score is their dot product."""
+
+    @abstractmethod
+    def fold_in(self) -> np.ndarray:
+        """The table that serves new users, for a model that has vectors."""
+
+    @property
+    def steps(self) -> int:
+        return len(self.step_times)
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return self.elapsed >= (self.settings.time_limit or np.inf)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "epochs": self.epoch,
+            "best_epoch": self.stopping.best_epoch,
+            "capped": self.is_capped,
+            "steps": self.steps,
+            "step_seconds": statistics.median(self.step_times),
+            "history": self.history,
+        }
+
+    def evaluator(self, target: sp.csr_array, masked: sp.csr_array) -> Evaluator:
+        """Every metric, on every user."""
+        settings = self.settings
+        return Evaluator(target, masked, settings.metrics, settings.topk, settings.tail_ratio)
+
+    def evaluate(self, target: sp.csr_array, masked: sp.csr_array) -> dict[str, float]:
+        return self.metrics(self.evaluator(target, masked))
+
+    def validator(self, valid: sp.csr_array) -> Validator:
+        """Only `valid_metric`, on at most `valid_users` users."""
+        settings = self.settings
+        name, _, k = settings.valid_metric.partition("@")
+        evaluator = Evaluator(
+            valid, self.seen, [name], [int(k or 1)], settings.tail_ratio, settings.valid_users
+        )
+        return lambda: self.metrics(evaluator)[settings.valid_metric.lower()]
+
+    def _progress(self, shown: bool, validate: Validator | None) -> TrainingProgress:
+        if validate is None:
+            self.settings.eval_step = 0
+        return TrainingProgress(shown, self.settings.valid_metric, self.steps)
+
+    def _steps_left(self, steps_an_epoch: int) -> int:
+        """Between epochs: the steps still to take if validation improves no more."""
+        if self.is_capped:
+            return 0
+        left = max(0, self.stopping.last_epoch - self.epoch) * steps_an_epoch
+        return min(left, self.settings.max_steps - self.steps) if self.settings.max_steps else left
+
+    def _end_epoch(
+        self, loss: float, began: float, validate: Validator | None, steps_an_epoch: int
+    ) -> None:
+        """Validate if it is due, keep the weights if they are the best, and note the epoch."""
+        every, score, is_late = self.settings.eval_step, None, self.is_out_of_time
+        train_seconds = time.perf_counter() - began
+        if not every or not self.epoch % every or is_late or not self._steps_left(steps_an_epoch):
+            if validate and every:
+                score = validate()
+            if self.stopping.improves(self.epoch, score):
+                self.best = self.weights()
+        self.is_capped = is_late and (self.is_capped or self._steps_left(steps_an_epoch) > 0)
+        row = {"epoch": self.epoch, "loss": loss, "valid": score}
+        times = {"train_seconds": train_seconds, "seconds": time.perf_counter() - began}
+        self.history.append(row | times | {"elapsed": self.elapsed})
+
+    def _show_epoch(self, progress: TrainingProgress, steps_an_epoch: int) -> None:
+        row, total = self.history[-1], self.steps + self._steps_left(steps_an_epoch)
+        progress.epoch(self.epoch, self.steps, total, row["loss"], row["valid"])

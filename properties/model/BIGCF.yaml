@@ -1,0 +1,18 @@
+# The authors' settings for Yelp2018.
+embedding_size: 64
+n_layers: 3
+n_intents: 128
+temp: 0.2
+ssl_reg: 0.8
+reg_weight: 1.0e-4
+require_pow: true
+cl_candidates: ~
+
+presets:
+  paper: {}
+  fast:
+    cl_candidates: 256
+    rules:
+      n_layers: {law: reach}
+      reg_weight: {law: penalty}
+      ssl_reg: {law: contrast, times: 1.5}

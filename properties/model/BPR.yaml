@@ -1,0 +1,12 @@
+# RecBole's settings.
+embedding_size: 64
+reg_weight: 0.0
+require_pow: true
+
+presets:
+  paper: {}
+  fast:
+    rules:
+      learning_rate: {law: rate, times: 0.25}
+      reg_weight: {law: penalty, times: 10}
+      smooth_start: {law: start, within: [0.65, 1.0]}

@@ -1,0 +1,23 @@
+# The authors' settings, with emb_reg scaled from their batch of 10240 to 4096.
+embedding_size: 64
+n_layers: 2
+n_intents: 128
+temp: 1.0
+ssl_reg: 0.1
+emb_reg: 6.25e-5
+cen_reg: 5.0e-3
+require_pow: true
+summed_rows: ~
+cl_candidates: ~
+
+presets:
+  paper: {}
+  fast:
+    cl_candidates: 256
+    summed_rows: 4096
+    temp: 0.3
+    emb_reg: 2.0e-4
+    smooth_start: 0.35
+    rules:
+      learning_rate: {law: rate, times: 0.15}
+      ssl_reg: {law: contrast, times: 0.3}

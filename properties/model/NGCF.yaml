@@ -1,0 +1,17 @@
+# RecBole's settings.
+embedding_size: 64
+hidden_size_list: [64, 64, 64]
+node_dropout: 0.0
+message_dropout: 0.1
+reg_weight: 1.0e-5
+require_pow: false
+
+presets:
+  paper: {}
+  fast:
+    require_pow: true
+    hidden_size_list: [64, 64]
+    smooth_start: 1.2
+    rules:
+      learning_rate: {law: rate, times: 0.15}
+      reg_weight: {law: penalty, times: 20}

@@ -1,0 +1,22 @@
+# RecBole-GNN's settings, with the authors' mean.
+embedding_size: 64
+n_layers: 2
+reg_weight: 1.0e-4
+require_pow: false
+lambda: 0.5
+eps: 0.1
+temperature: 0.2
+cl_reduction: mean
+cl_candidates: ~
+
+presets:
+  paper: {}
+  fast:
+    cl_candidates: 256
+    require_pow: true
+    temperature: 0.12
+    rules:
+      n_layers: {law: reach}
+      reg_weight: {law: penalty, times: 0.5}
+      smooth_start: {law: start, within: [0.5, 2.0]}
+      lambda: {law: contrast, times: 0.5}

@@ -1,0 +1,22 @@
+# RecBole-GNN's settings.
+embedding_size: 64
+n_layers: 2
+reg_weight: 1.0e-4
+require_pow: true
+lambda: 0.1
+eps: 0.2
+temperature: 0.2
+layer_cl: 1
+cl_reduction: mean
+cl_candidates: ~
+
+presets:
+  paper: {}
+  fast:
+    cl_candidates: 256
+    temperature: 0.15
+    rules:
+      n_layers: {law: reach}
+      reg_weight: {law: penalty, times: 0.5}
+      smooth_start: {law: start, times: 1.3}
+      lambda: {law: contrast, within: [0.12, 0.4]}

@@ -1,0 +1,284 @@
+"""Each baseline's loss and gradients, against RecBole's class or a dense twin."""
+
+import numpy as np
+import pytest
+import torch
+from recbole.data.interaction import Interaction
+from torch.testing import assert_close
+
+import naive
+import naive_baselines
+import nlgcl_recbole as nl
+from helpers import clicks, loaded, needs_gnn
+from nlgcl_recbole.models import MODELS
+from nlgcl_recbole.training.choice import make_trainer
+
+backends = pytest.mark.parametrize("backend", ["numba", "torch"])
+
+
+def built(model, **settings):
+    """A model with tables large enough for every term to matter, and a batch with repeats."""
+    settings = {"model": model, "preset": "paper", "embedding_size": 8} | settings
+    config, (train, _, _) = loaded(clicks(30, 40, 8), **settings)
+    torch.manual_seed(0)
+    model = make_trainer(config, train).model
+    with torch.no_grad():
+        for name, weight in model.named_parameters():
+            weight.normal_(std=0.7 if "embedding" in name else 0.3)
+    batch = train.inter_feat[torch.randint(len(train), (50,))]
+    batch.update(Interaction({"neg_item_id": torch.randint(1, train.item_num, (50,))}))
+    return model, batch
+
+
+def total(model, batch):
+    losses = model.calculate_loss(batch)
+    return (sum(losses) if isinstance(losses, tuple) else losses).sum()
+
+
+def assert_same(ours, our_weights, theirs, their_weights, tolerance):
+    assert_close(ours, theirs, rtol=tolerance, atol=0)
+    grads = torch.autograd.grad(ours, our_weights), torch.autograd.grad(theirs, their_weights)
+    for got, wanted in zip(*grads, strict=True):
+        assert wanted.any()
+        assert_close(got, wanted, rtol=0, atol=tolerance * wanted.abs().max().item())
+
+
+def beside_upstream(host, name, backend, extra=None, **settings):
+    """Both models with the same tables. Upstream counts the padding rows as candidates."""
+    theirs, batch = built(f"{host}:{name}", **settings)
+    ours, _ = built(name, backend=backend, **settings | (extra or {}))
+    nodes = torch.arange(ours.graph.n_nodes).split([ours.n_users, ours.n_items])
+    ours.all_nodes = lambda _: nodes
+    for mine, other in zip(ours.tables, tables(theirs), strict=True):
+        mine.data = other.data.clone()
+    return ours, theirs, batch
+
+
+def tables(model):
+    return [model.user_embedding.weight, model.item_embedding.weight]
+
+
+def assert_like_upstream(ours, theirs, batch, more=((), ())):
+    losses = []
+    for model in (ours, theirs):
+        torch.manual_seed(1)
+        losses.append(total(model, batch))
+    assert_same(losses[0], [*ours.tables, *more[0]], losses[1], [*tables(theirs), *more[1]], 2e-4)
+    ours.eval(), theirs.eval()
+    assert_close(
+        ours.full_sort_predict(batch),
+        theirs.full_sort_predict(batch).view(-1),
+        rtol=1e-4,
+        atol=1e-4,
+    )
+
+
+@backends
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("BPR", {}),
+        ("LightGCN", {"reg_weight": 0.3, "require_pow": False, "n_layers": 3}),
+        ("LightGCN", {"reg_weight": 0.3, "require_pow": True}),
+    ],
+)
+def test_the_plain_models_equal_recboles(backend, name, settings):
+    assert_like_upstream(*beside_upstream("recbole", name, backend, **settings))
+
+
+@backends
+def test_ngcf_equals_recboles(backend):
+    settings = {"message_dropout": 0.0, "reg_weight": 0.3, "hidden_size_list": [6, 5]}
+    ours, theirs, batch = beside_upstream("recbole", "NGCF", backend, **settings)
+    mine = [
+        w
+        for pair in zip(ours.of_sums, ours.of_products, strict=True)
+        for m in pair
+        for w in m.parameters()
+    ]
+    others = list(theirs.GNNlayers.parameters())
+    for weight, other in zip(mine, others, strict=True):
+        weight.data = other.data.clone()
+    assert_like_upstream(ours, theirs, batch, (mine, others))
+
+
+def dense(graph):
+    matrix = torch.zeros(graph.n_nodes, graph.n_nodes)
+    return matrix.index_put(tuple(graph.edge_index("cpu")), graph.weights(torch.float32))
+
+
+@backends
+@pytest.mark.parametrize("kind", ["ED", "ND", "RW"])
+def test_sgl_equals_recboles_on_the_same_corrupted_graphs(backend, kind):
+    settings = {"type": kind, "reg_weight": 30.0, "ssl_weight": 0.4, "drop_ratio": 0.3}
+    ours, theirs, batch = beside_upstream("recbole", "SGL", backend, **settings)
+    ours.begin_epoch(0)
+    views = [[dense(graph).to_sparse() for graph in view] for view in ours.views]
+    theirs.sub_graph1, theirs.sub_graph2 = (view if kind == "RW" else view[0] for view in views)
+    assert_like_upstream(ours, theirs, batch)
+
+
+@backends
+@pytest.mark.parametrize(("layers", "hyper_layers"), [(3, 1), (1, 2)])
+def test_ncl_equals_recboles_on_the_same_clusters(backend, layers, hyper_layers):
+    settings = {"n_layers": layers, "hyper_layers": hyper_layers, "num_clusters": 4, "alpha": 1.5}
+    settings |= {"ssl_reg": 1e-3, "proto_reg": 2e-3, "reg_weight": 0.3, "warm_up_step": 0}
+    ours, theirs, batch = beside_upstream("recbole", "NCL", backend, **settings)
+    ours.begin_epoch(0)
+    theirs.user_centroids, theirs.item_centroids = torch.nn.functional.normalize(
+        ours.centres
+    ).split(4)
+    theirs.user_2cluster, theirs.item_2cluster = (ours.cluster % 4).split(
+        [ours.n_users, ours.n_items]
+    )
+    assert_like_upstream(ours, theirs, batch)
+
+
+@needs_gnn
+@pytest.mark.parametrize(("name", "extra"), [("SimGCL", {"cl_reduction": "sum"}), ("XSimGCL", {})])
+def test_the_noisy_models_equal_recbole_gnns(name, extra):
+    # The torch back end draws its noise as they do.
+    assert_like_upstream(*beside_upstream("recbole_gnn", name, "torch", extra, reg_weight=0.3))
+
+
+@backends
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("IMPGCN", {"reg_weight": 0.3, "n_layers": 4}),
+        ("LayerGCN", {"reg_weight": 0.3}),
+        ("SimGCL", {"reg_weight": 0.3, "n_layers": 3}),
+        ("XSimGCL", {"reg_weight": 0.3, "n_layers": 3, "layer_cl": 2}),
+        ("LightGCL", {"lambda1": 0.3, "lambda2": 0.01, "temp": 2}),
+        ("DCCF", {"emb_reg": 0.01, "n_intents": 5, "temp": 0.4}),
+        ("BIGCF", {"reg_weight": 0.3, "n_intents": 5}),
+    ],
+)
+def test_the_other_models_follow_their_equations(backend, name, settings):
+    # numba's noise is its own, and has its own twin.
+    quiet = {"eps": 0} if "SimGCL" in name and backend == "numba" else {}
+    model, batch = built(name, backend=backend, **settings | quiet)
+    model.double().train(name != "IMPGCN")
+    nodes, weights = model.batch(batch, compact=False)[1:], list(model.parameters())
+    torch.manual_seed(1)
+    ours = total(model, batch)
+    torch.manual_seed(1)
+    twin = getattr(naive_baselines, name)
+    loss, final = twin(model, naive.adjacency(model.seen), torch.cat(model.tables), *nodes)
+    assert_same(ours, weights, loss, weights, 1e-9)
+    assert_close(torch.cat(model.vectors()), final)
+
+
+def test_groups_have_no_effect_below_three_layers():
+    grouped, plain = built("IMPGCN", n_layers=2)[0], built("LightGCN")[0]
+    plain.load_state_dict(grouped.state_dict(), strict=False)
+    assert_close(grouped.vectors(), plain.vectors())
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        *((name, {}) for name in ("IMPGCN", "LayerGCN", "SimGCL", "XSimGCL", "BIGCF")),
+        ("NGCF", {"node_dropout": 0.3, "message_dropout": 0}),
+        ("NGCF", {}),
+        ("LightGCL", {"dropout": 0.3}),
+    ],
+)
+def test_dropout_and_noise_act_in_training_only(name, settings):
+    model, batch = built(name, **settings)
+    losses, vectors = [], []
+    for _ in range(2):
+        model.train()
+        model.begin_epoch(0)
+        losses.append(total(model, batch).item())
+        vectors.append(torch.cat(model.vectors()))
+    assert losses[0] != losses[1]
+    assert torch.equal(*vectors)
+
+
+@pytest.mark.parametrize("name", ["SGL", "NCL"])
+def test_padding_is_no_candidate(name):
+    model, batch = built(name, warm_up_step=0)
+    model.begin_epoch(0)
+    assert not any(grad[0].any() for grad in torch.autograd.grad(total(model, batch), model.tables))
+
+
+def test_sgl_drops_its_share_of_pairs_or_nodes_anew_each_epoch():
+    model, _ = built("SGL", drop_ratio=0.25)
+    graphs = []
+    for epoch in range(2):
+        model.begin_epoch(epoch)
+        graphs += [view[0] for view in model.views]
+    assert {graph.n_pairs for graph in graphs} == {int(0.75 * model.graph.n_pairs)}
+    assert len({graph.indices.tobytes() for graph in graphs}) == 4
+
+    model, _ = built("SGL", drop_ratio=0.25, type="ND")
+    model.begin_epoch(0)
+    kept, whole = dense(model.views[0][0]) > 0, dense(model.graph) > 0
+    alive = kept.any(1)
+    assert torch.equal(kept, whole & alive & alive[:, None])
+    assert (~alive[1 : model.n_users]).sum() == 7
+
+
+def test_layergcn_prunes_popular_pairs_hardest_in_even_epochs():
+    model, _ = built("LayerGCN", dropout=0.5)
+    weights, means = dense(model.graph), [[], []]
+    for epoch in range(60):
+        model.begin_epoch(epoch)
+        assert model.pruned.n_pairs == model.graph.n_pairs // 2
+        means[epoch % 2].append(weights[dense(model.pruned) > 0].mean())
+    usual = weights[weights > 0].mean().item()
+    assert np.mean(means[0]) > 1.02 * usual
+    assert np.mean(means[1]) == pytest.approx(usual, rel=0.01)
+
+
+def test_ncl_waits_for_its_warm_up_and_caps_its_clusters(capsys):
+    model, batch = built("NCL", warm_up_step=2, num_clusters=35)
+    assert "capped at the 30 users" in capsys.readouterr().err
+    model.begin_epoch(1)
+    assert model.calculate_loss(batch)[3] == 0
+    model.begin_epoch(2)
+    assert model.calculate_loss(batch)[3] > 0
+    nearest = torch.cdist(model.tables[1][1:], model.centres[30:]).argmin(1)
+    assert torch.equal(model.cluster[model.n_users + 1 :], nearest + 30)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_under_fast_no_weight_depends_on_the_batch(name):
+    """A batch of each triple twice is worth the same, but for the count of its candidates."""
+    model, batch = built(name, preset="fast", **({"nl_candidates": 9} if name == "NLGCL" else {}))
+    twice = batch[torch.arange(len(batch)).repeat(2)]
+    model.eval()
+    if name == "NLGCL":
+        model.draw = lambda pool, _: pool.unique()[None]
+    grads = []
+    for triples in (batch, twice):
+        torch.manual_seed(1)
+        model.begin_epoch(9)
+        grads.append(torch.autograd.grad(total(model, triples), model.tables))
+    assert_close(*grads, rtol=1e-3, atol=1e-6)
+
+
+def test_sampled_candidates_estimate_the_whole_softmaxs_gradient():
+    grads = []
+    for candidates, rounds in ((None, 1), (20, 200)):
+        model, batch = built("SimGCL", eps=0, temperature=1, cl_candidates=candidates)
+        contrast = sum(model.calculate_loss(batch)[2] for _ in range(rounds)) / rounds
+        grads.append(torch.cat(torch.autograd.grad(contrast, model.tables)).ravel())
+    assert not torch.equal(*grads)
+    assert torch.cosine_similarity(*grads, 0) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "XSimGCL", "layer_cl": 9}, "cannot exceed n_layers"),
+        ({"model": "SGL", "preset": "official"}, "choose paper or fast"),
+        ({"model": "SGL", "cl_temp": 1}, "Unknown setting cl_temp"),
+        ({"model": "ease"}, "Did you mean recbole:EASE"),
+        ({"model": "SimGLC"}, "Did you mean SimGCL"),
+    ],
+)
+def test_mistakes_are_named(settings, message):
+    with pytest.raises(nl.UserError, match=message):
+        nl.train(clicks(), **settings)

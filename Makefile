@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0; python_version < "3.15"
 BIN := .venv/bin
 
-.PHONY: run test
+.PHONY: run test test-ray
 
 run: .venv/.run
 	@$(BIN)/python run_recbole_nlgcl.py $(ARGS)
@@ -14,6 +14,15 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q
+
+# A current Ray needs another RecBole release, and so an environment of its own.
+test-ray: .venv-ray/.test
+	.venv-ray/bin/pytest -q tests/test_ray.py
+
+.venv-ray/.test: setup.cfg
+	$(PYTHON) -m venv .venv-ray
+	.venv-ray/bin/pip install --quiet '$(TORCH)' -e '.[ray]' hypothesis pytest
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from benchmarks import loading, serving, training
+from benchmarks import baselines, loading, searching, serving, training
 from benchmarks.common import Bench
 
 BENCHMARKS = {
@@ -17,6 +17,9 @@ BENCHMARKS = {
     "fold_in": serving.fold_in,
     "scale": training.scale,
     "presets": training.presets,
+    "baseline_steps": baselines.steps,
+    "published": baselines.published,
+    "search": searching.search,
 }
 
 

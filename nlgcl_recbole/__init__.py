@@ -12,15 +12,31 @@ _HOMES = {
     "compare": "experiments.compare",
     "evaluate": "experiments.evaluate",
     "load": "serving.run",
+    "objective_function": "experiments.objective",
     "register": "training.plugin",
+    "study": "experiments.study",
     "train": "experiments.train",
     "tune": "experiments.tune",
 }
-__all__ = ["NLGCL", "Run", "UserError", "compare", "evaluate", "load", "register", "train", "tune"]
+__all__ = [
+    "NLGCL",
+    "Run",
+    "UserError",
+    "compare",
+    "evaluate",
+    "load",
+    "objective_function",
+    "register",
+    "study",
+    "train",
+    "tune",
+]
 
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.compare import compare
     from nlgcl_recbole.experiments.evaluate import evaluate
+    from nlgcl_recbole.experiments.objective import objective_function
+    from nlgcl_recbole.experiments.study import study
     from nlgcl_recbole.experiments.train import train
     from nlgcl_recbole.experiments.tune import tune
     from nlgcl_recbole.host.errors import UserError

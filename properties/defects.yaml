@@ -7,3 +7,4 @@ recbole_gnn:LightGCL: its edge dropout stays on in evaluation, and its exponenti
 recbole_gnn:XSimGCL: a layer_cl outside 1 to n_layers silently means layer 0.
 recbole:SGL: its penalty is divided by the batch while its other terms are sums, so it barely acts.
 recbole_gnn:SGL: its penalty is divided by the batch while its other terms are sums, so it barely acts.
+recbole:Pop: it counts an item once a batch, negatives included, so large batches blur popularity.

@@ -25,13 +25,14 @@ def trials_here(monkeypatch):
     """Runs trials in this process, which saves starting one, and lists them."""
     from nlgcl_recbole.experiments import trial, workers
 
-    def run(_, *arguments):
-        ran.append(arguments[0])
-        return trial.run_trial(*arguments)
+    def run(_, asked, split):
+        ran.append(asked)
+        return trial.run_trial(asked, split.checksum, split.packed)
 
     ran = []
     monkeypatch.setattr(workers.Processes, "run", run)
     monkeypatch.setattr(trial._Worker, "is_warm", True)
+    monkeypatch.setattr(trial._Worker, "split", None)
     return ran
 
 

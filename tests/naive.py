@@ -74,7 +74,7 @@ def nlgcl_loss(seen, table, triples, s, draws):
     total = sum(
         s.alpha * side(g, users, items, all_users, all_items)
         + (1 - s.alpha) * side(g, items, users, all_items, all_users)
-        for g in range(s.groups)
+        for g in range(s.nl_offset, s.nl_offset + s.groups)
     )
     w = size if s.nl_form == "official" else 4096 * 2 / s.groups
     return bpr, s.reg_weight * reg, s.cl_reg * w * total

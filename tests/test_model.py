@@ -68,6 +68,7 @@ def test_every_form_follows_its_equations(backend, form, scope, layers, groups):
         nl_scope=scope,
         n_layers=layers,
         nl_groups=groups,
+        nl_offset=int(layers - groups == 1 and scope == "entire"),
         nl_candidates=5,
         nl_anchors_per_draw=4,
         alpha=0.7,

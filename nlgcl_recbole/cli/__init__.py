@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import typer
 
-from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, train, tune
+from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, study, train, tune
 from nlgcl_recbole.cli.signals import signals_as_exceptions
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
@@ -27,6 +27,7 @@ app.command()(evaluate.evaluate)
 app.command()(export.export)
 app.command(context_settings=_TAKES_KEYS)(compare.compare)
 app.command(context_settings=_TAKES_KEYS)(tune.tune)
+app.command(context_settings=_TAKES_KEYS)(study.study)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

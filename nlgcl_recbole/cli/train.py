@@ -20,6 +20,7 @@ def train(
     preset: options.Preset = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
     refit: Annotated[bool, typer.Option("--refit", help="End by training on all pairs.")] = False,
+    auto: Annotated[bool, typer.Option("--auto", help="Begin with a short search.")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
     ] = False,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from nlgcl_recbole.experiments import request, spaces
 from nlgcl_recbole.experiments.lineup import Lineup
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.schema import LabSettings, TrainingSettings
+from nlgcl_recbole.host.schema import LabSettings
 from nlgcl_recbole.host.settings import check, resolve
 
 if TYPE_CHECKING:
@@ -51,47 +51,16 @@ def compare(
     from nlgcl_recbole.experiments.lab import open_lab
 
     with open_lab("compare", data, lineup.shared, options, out, lineup.given) as lab:
-        from nlgcl_recbole.reports.comparison import Comparison, Entry
+        from nlgcl_recbole.reports.comparison import Comparison
 
-        rule, entries = _stopping_rule(lab, lineup), []
-        first = lineup.shared.values["seed"]
-        points = {
-            m: _tuned(lab, [*layers, rule], options.trials) for m, layers in lineup.layers.items()
-        }
-        runs = [
-            lab.trial(
-                f"{model}, seed {seed}",
-                resolve(*layers, rule, points[model], {"seed": seed}),
-                is_tested=True,
-            )
-            for model, layers in lineup.layers.items()
-            for seed in (number % 2**32 for number in range(first, first + options.seeds))
-        ]
-        for done in lab.run(runs):
-            values, outcome = done.trial.settings, done.outcome
-            entries.append(
-                Entry(
-                    values["model"], values, points[values["model"]], outcome.facts, outcome.arrays
-                )
-            )
+        rule = lineup.stopping_rule(lab.settled)
+        ruled = {model: [*layers, rule] for model, layers in lineup.layers.items()}
+        variants = {m: (_tuned(lab, layers, options.trials), layers) for m, layers in ruled.items()}
+        entries = lab.test({**variants}, options.seeds)
         comparison = Comparison(entries, lab.described, options.trials)
         if out is not None:
             comparison.write(Path(out))
     return comparison
-
-
-def _stopping_rule(lab: "Lab", lineup: Lineup) -> dict[str, Any]:
-    """Where the models' own rules differ, all get the most generous."""
-    own = [
-        check(TrainingSettings, lab.settled(resolve(*layers))) for layers in lineup.layers.values()
-    ]
-    samples = [settings.valid_users or 0 for settings in own]
-    return {
-        "epochs": max(settings.epochs for settings in own),
-        "stopping_step": max(settings.stopping_step for settings in own),
-        "grace_epochs": max(settings.grace for settings in own),
-        "valid_users": max(samples) if all(samples) else None,
-    }
 
 
 def _tuned(lab: "Lab", layers: Sequence[Mapping[str, Any]], trials: int | None) -> dict[str, Any]:

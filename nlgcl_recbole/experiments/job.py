@@ -14,7 +14,7 @@ from recbole.data.interaction import cat_interactions
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.pairs import pair_matrix
 from nlgcl_recbole.experiments.resuming import CheckpointClock, refuse_changes
-from nlgcl_recbole.experiments.splits import Data, counted
+from nlgcl_recbole.experiments.splits import Data, Split, counted
 from nlgcl_recbole.host import memory
 from nlgcl_recbole.host.config import isolated
 from nlgcl_recbole.host.console import console
@@ -54,9 +54,19 @@ class Job:
         # The held-out run's figures, once it has ended.
         self.figures: dict[str, Any] | None = earlier.figures if earlier else None
 
-    def run(self) -> Run:
+    def run(self, auto: bool) -> Run:
         with self._timed("load"):
-            self._load()
+            split = self._load()
+        if auto:
+            with self._timed("search"):
+                self._search(split)
+        del split
+        config = self.config
+        shown = ", ".join(f"{name} {config[key]:,}" for key, name in _SHOWN.items() if config[key])
+        self._say(
+            f"{config.full_name}, preset {config['preset']}: {shown}; "
+            f"{config['backend'] or 'torch'} on {config['device']}, {config['threads']} threads"
+        )
         if self.earlier:
             refuse_changes(self.earlier.plan, self.plan)
             if self.earlier.arrays is None:
@@ -87,30 +97,28 @@ class Job:
             "plan": {key: value for key, value in self.plan.items() if key != "config"},
         }
         if self.folder:
-            self.folder.finish(saved, result)
+            from nlgcl_recbole.reports.run import run_report
+
+            del trainer
+            self.folder.finish(saved, result, run_report(result))
         return Run(saved, result, self.folder.path if self.folder else None, self.config["threads"])
 
     @contextmanager
     def _timed(self, phase: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.seconds[phase] += time.perf_counter() - start
+        self.seconds[phase] = self.seconds.get(phase, 0.0) + time.perf_counter() - start
 
     def _say(self, *lines: str) -> None:
         if self.config["show_progress"]:
             console.print("\n".join(lines))
 
-    def _load(self) -> None:
+    def _load(self) -> Split:
         config, data = self.config, Data(self.config, self.source, self.settings.values["dataset"])
         split = data.split()
         self.users, self.items, self.filtered = data.users, data.items, data.filtered
         self.parts, self.pairs, self.data = split.parts, split.pairs, data.described(split)
-        shown = ", ".join(f"{name} {config[key]:,}" for key, name in _SHOWN.items() if config[key])
-        self._say(
-            f"Split: {counted(split.sizes)}",
-            f"{config.full_name}, preset {config['preset']}: {shown}; "
-            f"{config['backend'] or 'torch'} on {config['device']}, {config['threads']} threads",
-        )
+        self._say(f"Split: {counted(split.sizes)}")
         if self.refit:
             require_room(config, data.counts["users"], data.counts["items"], data.counts["pairs"])
         self.plan: dict[str, Any] = {
@@ -120,7 +128,20 @@ class Job:
             "from_frame": not isinstance(self.source.tables[0], Path),
             "refit": self.refit,
             "data": split.checksum,
+            "auto": self.earlier.plan.get("auto") if self.earlier else None,
         }
+        return split
+
+    def _search(self, split: Split) -> None:
+        from nlgcl_recbole.experiments.auto import search
+
+        start = self.config.recorded()
+        chosen, trials = search(self.settings, start, split, self._say)
+        self.config.final_config_dict |= chosen
+        # They count as given, so that a resumed run needs no second search.
+        self.plan["given"] = self.plan["given"] | chosen
+        self.plan["config"] |= chosen
+        self.plan["auto"] = {"chosen": chosen, "trials": trials}
 
     def _held_out_run(self) -> Course:
         train, valid, test = (self.pairs[part] for part in PARTS)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.experiments import request
@@ -14,13 +13,14 @@ from nlgcl_recbole.experiments.workers import Cluster, Processes, Workers, requi
 from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.console import console, progress_bar
 from nlgcl_recbole.host.schema import DataSettings, LabSettings
-from nlgcl_recbole.host.settings import Settings
+from nlgcl_recbole.host.settings import Settings, resolve
 
+if TYPE_CHECKING:
+    from nlgcl_recbole.reports.entries import Entry
 
-@dataclass
-class Done:
-    trial: Trial
-    outcome: Outcome
+Layers = Sequence[Mapping[str, Any]]
+# For each name: the settings that set it apart, and the layers that they lie over.
+Variants = dict[str, tuple[dict[str, Any], Layers]]
 
 
 class Lab:
@@ -28,16 +28,12 @@ class Lab:
         self, source: catalogue.Source, settings: Settings, workers: Workers, store: Store | None
     ) -> None:
         from nlgcl_recbole.experiments.splits import Data
-        from nlgcl_recbole.host.config import CheckedConfig
-        from nlgcl_recbole.models import NLGCL
 
         values = settings.values
         self.workers, self.store, self.is_shown = workers, store, values["show_progress"]
-        # Loading needs a config of some model, and no device.
-        config = CheckedConfig(NLGCL, source.name, values | {"device": "cpu"})
-        self.data = Data(config, source, values["dataset"])
+        self.data = Data.for_any_model(values, source)
         self.split_seed = values["seed"] if values["split_seed"] is None else values["split_seed"]
-        self.split = self.data.split()
+        self.split, self.first_seed = self.data.split(), values["seed"]
         self.described = self.data.described(self.split)
         self._fixed = {key: values[key] for key in DataSettings.model_fields}
         self._fixed |= {"split_seed": self.split_seed, "threads": workers.place.threads}
@@ -52,7 +48,7 @@ class Lab:
     ) -> Trial:
         return Trial(label, self.settled(settings), is_tested, probe)
 
-    def run(self, trials: Sequence[Trial]) -> list[Done]:
+    def run(self, trials: Sequence[Trial]) -> list[Outcome]:
         """In the order given. A stored trial is not run again, but a failed one is."""
         distinct = {trial.key: trial for trial in reversed(trials)}
         stored = {key: self.store and self.store.get(trial) for key, trial in distinct.items()}
@@ -70,7 +66,24 @@ class Lab:
                     self.store.put(trial, outcome)
                 self._say(trial, outcome)
                 bar.advance(task)
-        return [Done(trial, outcomes[trial.key]) for trial in trials]
+        return [outcomes[trial.key] for trial in trials]
+
+    def test(self, variants: Variants, seeds: int, probe: Probe | None = None) -> list["Entry"]:
+        """Each variant under each seed."""
+        from nlgcl_recbole.reports.entries import Entry
+
+        names, trials = [], []
+        for name, (point, layers) in variants.items():
+            for seed in range(self.first_seed, self.first_seed + seeds):
+                settings = resolve(*layers, point, {"seed": seed % 2**32})
+                trials.append(
+                    self.trial(f"{name}, seed {seed}", settings, is_tested=True, probe=probe)
+                )
+                names.append(name)
+        return [
+            Entry(name, trial.settings, variants[name][0], outcome.facts, outcome.arrays)
+            for name, trial, outcome in zip(names, trials, self.run(trials), strict=True)
+        ]
 
     def _say(self, trial: Trial, outcome: Outcome, ending: str = "") -> None:
         facts = outcome.facts

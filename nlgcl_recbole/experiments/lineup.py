@@ -1,12 +1,12 @@
 """The models of a comparison, and which of the user's settings each one takes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from nlgcl_recbole.host.errors import UserError, suggestion
 from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.host.schema import DataSettings, RunSettings, listed
-from nlgcl_recbole.host.settings import keys_of, model_name, presets_of, resolve
+from nlgcl_recbole.host.schema import DataSettings, RunSettings, TrainingSettings, listed
+from nlgcl_recbole.host.settings import Settings, check, keys_of, model_name, presets_of, resolve
 
 # A fair table needs these to be the same for all.
 _SHARED = {*DataSettings.model_fields, *RunSettings.model_fields} - {"preset", "backend"}
@@ -31,6 +31,19 @@ class Lineup:
         checked = [resolve(*own) for own in self.layers.values()]
         self.shared = checked[0]
         self.given = {key: value for layer in layers for key, value in layer.items()}
+
+    def stopping_rule(self, settled: Callable[[Settings], Mapping[str, Any]]) -> dict[str, Any]:
+        """Where the models' own rules differ, all get the most generous."""
+        own = [
+            check(TrainingSettings, settled(resolve(*layers))) for layers in self.layers.values()
+        ]
+        samples = [settings.valid_users or 0 for settings in own]
+        return {
+            "epochs": max(settings.epochs for settings in own),
+            "stopping_step": max(settings.stopping_step for settings in own),
+            "grace_epochs": max(settings.grace for settings in own),
+            "valid_users": max(samples) if all(samples) else None,
+        }
 
     def _for(self, model: str, layer: Mapping[str, Any]) -> dict[str, Any]:
         general, own = {"model": model}, {}

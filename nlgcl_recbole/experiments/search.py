@@ -77,12 +77,11 @@ class Search(HyperTuning):
             waiting += islice(points, room - len(waiting))
             if not waiting:
                 break
-            for (point, _), done in zip(
-                waiting, self.lab.run([t for _, t in waiting]), strict=True
-            ):
-                self.tried.append(Tried(point, done.trial, done.outcome))
-                for entry in self._entries[done.trial.key]:
-                    self._tell(entry, done.outcome)
+            outcomes = self.lab.run([trial for _, trial in waiting])
+            for (point, trial), outcome in zip(waiting, outcomes, strict=True):
+                self.tried.append(Tried(point, trial, outcome))
+                for entry in self._entries[trial.key]:
+                    self._tell(entry, outcome)
             waiting = []
         if not self.tried:
             raise UserError("No point of the search space is a valid set of settings.")

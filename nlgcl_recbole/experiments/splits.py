@@ -2,7 +2,10 @@
 
 import copy
 import json
-from typing import Any
+import pickle
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,6 +17,8 @@ from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.config import CheckedConfig, isolated
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.models import NLGCL
+from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.serving.files import checksum
 from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
 from nlgcl_recbole.serving.saved import PARTS, pair_arrays
@@ -32,6 +37,18 @@ class Split:
         self.sizes = {name: int(pairs.nnz) for name, pairs in self.pairs.items()}
         self.checksum = checksum(pair_arrays(self.pairs) | {"ids": ids})
         self.statistics = rules.statistics(*pair_columns(parts[0]))
+
+    @cached_property
+    def packed(self) -> bytes:
+        """For our own workers."""
+        return pickle.dumps(self)
+
+    @cached_property
+    def shared_train(self) -> Any:
+        """The training set, with one graph for all the models that are built on it."""
+        train = copy.copy(self.parts["train"])
+        train.shared_graph = Graph(self.pairs["train"])
+        return train
 
 
 class Data:
@@ -52,6 +69,12 @@ class Data:
                 console.print(
                     f"in the paper: {counted(paper)} (with repeats, and perhaps padding ids)"
                 )
+
+    @classmethod
+    def for_any_model(cls, values: Mapping[str, Any], source: catalogue.Source) -> Self:
+        """Loading needs the config of some model, and no device."""
+        config = CheckedConfig(NLGCL, source.name, {**values, "device": "cpu"})
+        return cls(config, source, values["dataset"])
 
     def split(self) -> Split:
         dataset, config = copy.copy(self.dataset), self.config

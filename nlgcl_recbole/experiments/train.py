@@ -20,19 +20,23 @@ def train(
     config_files: request.Files = None,
     resume: bool = False,
     refit: bool = False,
+    auto: bool = False,
     overwrite: bool = False,
     **settings: Any,
 ) -> "Run":
     """Train, evaluate and, with `out`, save a run.
 
     `data` is a table, a folder with a split, or a DataFrame; `dataset="yelp"` names a set
-    instead. With neither, it is ML-100K. Other keywords are settings: see `docs/settings.md`.
+    instead. With neither, it is ML-100K. `auto` first makes a short search on the validation
+    pairs. Other keywords are settings: see `docs/settings.md`.
     """
     started = time.perf_counter()
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
     layers = request.layers_of(data, config_files, settings)
     checked = resolve(*layers)
+    if auto and not checked.values["eval_step"]:
+        raise UserError("--auto chooses on validation data, so eval_step cannot be 0.")
 
     from nlgcl_recbole.serving.folder import RunFolder
 
@@ -52,4 +56,4 @@ def train(
         request.import_recbole()
         from nlgcl_recbole.experiments.job import Job
 
-        return Job(checked, source, folder, refit, earlier, started).run()
+        return Job(checked, source, folder, refit, earlier, started).run(auto and not earlier)

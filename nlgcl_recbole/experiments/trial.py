@@ -1,5 +1,6 @@
 """One training of a comparison, a search or a study, as a worker runs it."""
 
+import pickle
 import traceback
 from collections.abc import Callable
 from contextlib import redirect_stderr, suppress
@@ -20,16 +21,18 @@ from nlgcl_recbole.host.errors import UserError
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.splits import Split
     from nlgcl_recbole.training.course import Course
+    from nlgcl_recbole.training.evaluator import Evaluator
 
 # These may differ between the sittings of one experiment.
 MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
 # Further arrays to take from a trained model.
-Probe = Callable[["Course", "Split"], dict[str, np.ndarray]]
+Probe = Callable[["Course", "Split", "Evaluator"], dict[str, np.ndarray]]
 
 
 @dataclass
 class Trial:
-    """`settings` are complete and checked. The test pairs are read only if it `is_tested`."""
+    """`settings` are complete and checked. Only one that `is_tested` reads the test pairs, or has a
+    `probe`."""
 
     label: str
     settings: dict[str, Any]
@@ -58,25 +61,31 @@ class Outcome:
 class _Worker:
     """What a process keeps from one trial to the next."""
 
-    # The same object again lets the graph and the smooth start be used again.
     split: "Split | None" = None
     is_warm = False
 
 
-def run_trial(trial: Trial, split: "Split") -> Outcome:
-    if _Worker.split is None or _Worker.split.checksum != split.checksum:
-        _Worker.split = split
+def run_trial(trial: Trial, checksum: str, packed: bytes) -> Outcome:
+    """In a worker. `packed` is the pickled split, which is opened only if it is a new one."""
     import_recbole()
+    if _Worker.split is None or _Worker.split.checksum != checksum:
+        _Worker.split = pickle.loads(packed)
+    assert _Worker.split
     try:
         if not _Worker.is_warm:
             _warm_up(trial.settings, _Worker.split)
-        with redirect_stderr(StringIO()) as said:
-            outcome = _run(trial, _Worker.split)
-    except UserError as error:
-        return Outcome({"error": str(error)})
+        return run_here(trial, _Worker.split)
     except Exception as error:
         traceback.print_exc()
         return Outcome({"error": f"{type(error).__name__}: {error}"})
+
+
+def run_here(trial: Trial, split: "Split") -> Outcome:
+    try:
+        with redirect_stderr(StringIO()) as said:
+            outcome = _run(trial, split)
+    except UserError as error:
+        return Outcome({"error": str(error)})
     outcome.facts["remarks"] = list(dict.fromkeys(said.getvalue().splitlines()))
     return outcome
 
@@ -90,9 +99,13 @@ def _warm_up(settings: dict[str, Any], split: "Split") -> None:
     if upstream.is_upstream(settings["model"]):
         # The model itself may be costly to build, whatever the pairs.
         brief |= {"model": "recbole:BPR", "embedding_size": 8}
-    config, whole = make_config(settings | brief, "trial"), split.parts["train"]
+    whole = split.parts["train"]
     few = whole.copy(whole.inter_feat[:256])
-    with isolated(config), suppress(UserError), redirect_stderr(StringIO()):
+    with (
+        suppress(UserError),
+        isolated(config := make_config(settings | brief, "trial")),
+        redirect_stderr(StringIO()),
+    ):
         trainer = make_trainer(config, few)
         trainer.fit(few, trainer.validator(split.pairs["train"]))
     _Worker.is_warm = True
@@ -104,8 +117,10 @@ def _run(trial: Trial, split: "Split") -> Outcome:
 
     config, (train, valid, test) = make_config(trial.settings, "trial"), split.pairs.values()
     with isolated(config):
-        trainer = make_trainer(config, split.parts["train"])
-        trainer.fit(split.parts["train"], trainer.validator(valid) if valid.nnz else None)
+        # A tested run is timed, so it prepares everything itself.
+        dataset = split.parts["train"] if trial.is_tested else split.shared_train
+        trainer = make_trainer(config, dataset)
+        trainer.fit(dataset, trainer.validator(valid) if valid.nnz else None)
         facts = trainer.summary() | {
             "seconds": trainer.elapsed,
             "score": trainer.stopping.best_score,
@@ -117,4 +132,6 @@ def _run(trial: Trial, split: "Split") -> Outcome:
             facts["test"], arrays = trainer.metrics(evaluator), evaluator.per_user
         used = config.recorded() | {"dataset": trial.settings["dataset"]}
         facts |= {"peak_mib": memory.peak_mib(), "config": used}
-        return Outcome(facts, arrays | (trial.probe(trainer, split) if trial.probe else {}))
+        if trial.probe:
+            arrays |= trial.probe(trainer, split, evaluator)
+        return Outcome(facts, arrays)

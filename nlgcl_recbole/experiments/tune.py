@@ -63,10 +63,7 @@ def tune(
         ]
         winner, chosen = None, {}
         if best:
-            (done,) = lab.run(
-                [lab.trial("the winner", resolve(*layers, best.point), is_tested=True)]
-            )
-            winner = Entry(model, done.trial.settings, best.point, done.outcome.facts, {})
+            (winner,) = lab.test({"the winner": (best.point, layers)}, 1)
             chosen = _reproducing(layers, best.point, best.outcome.facts["config"])
         method = f"{len(entries)} trials of {'Bayesian' if algo == 'bayes' else algo} search."
         if search.skipped:

@@ -65,7 +65,7 @@ class Processes:
 
         try:
             pool = self._pool((trial.settings["model"], trial.is_tested))
-            return pool.submit(run_trial, trial, split).result()
+            return pool.submit(run_trial, trial, split.checksum, split.packed).result()
         except BrokenExecutor:
             with self._lock:
                 self._pools.pop(get_ident(), None)
@@ -95,6 +95,8 @@ class Cluster:
 
         from nlgcl_recbole.experiments.trial import run_trial
 
+        self._shared: dict[str, Any] = {}
+        self._running: set[Any] = set()
         self._is_ours = not ray.is_initialized()
         try:
             if self._is_ours:
@@ -108,9 +110,12 @@ class Cluster:
             self.close()
             raise UserError(f"No node of the cluster has {self.threads} CPUs: lower --threads.")
         self.count = count or int(held["GPU"] if gpus else held["CPU"] // self.threads)
-        self._task = ray.remote(num_cpus=self.threads, num_gpus=gpus, max_retries=3)(run_trial)
-        self._shared: dict[str, Any] = {}
-        self._running: set[Any] = set()
+        needs: dict[str, Any] = {"num_cpus": self.threads, "num_gpus": gpus, "max_retries": 3}
+        # A tested run reports its peak memory, so its process serves no other.
+        self._tasks = {
+            is_tested: ray.remote(**needs, max_calls=int(is_tested))(run_trial)
+            for is_tested in (False, True)
+        }
 
     def run(self, trial: "Trial", split: "Split") -> "Outcome":
         import ray
@@ -118,8 +123,11 @@ class Cluster:
         from nlgcl_recbole.experiments.trial import Outcome
 
         if split.checksum not in self._shared:
-            self._shared[split.checksum] = ray.put(split)
-        self._running.add(task := self._task.remote(trial, self._shared[split.checksum]))
+            self._shared[split.checksum] = ray.put(split.packed)
+        task = self._tasks[trial.is_tested].remote(
+            trial, split.checksum, self._shared[split.checksum]
+        )
+        self._running.add(task)
         try:
             return ray.get(task)
         except ray.exceptions.RayError as error:
@@ -130,7 +138,7 @@ class Cluster:
     def close(self) -> None:
         import ray
 
-        for task in list(getattr(self, "_running", ())):
+        for task in list(self._running):
             ray.cancel(task, force=True)
         if self._is_ours:
             ray.shutdown()

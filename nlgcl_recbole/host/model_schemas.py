@@ -39,6 +39,7 @@ class NLGCLSettings(LightGCNSettings):
     nl_form: Literal["exact", "sampled", "official"]
     nl_scope: Literal["heterogeneous", "entire"]
     nl_groups: Count | None
+    nl_offset: Whole = 0
     nl_candidates: Count
     nl_anchors_per_draw: Count
 
@@ -46,6 +47,11 @@ class NLGCLSettings(LightGCNSettings):
     def _groups_fit(self) -> Self:
         if self.groups > self.n_layers:
             raise ValueError(f"nl_groups ({self.groups}) cannot exceed n_layers ({self.n_layers})")
+        if self.nl_offset + self.groups > self.n_layers:
+            raise ValueError(
+                f"nl_offset ({self.nl_offset}) and nl_groups ({self.groups}) together cannot "
+                f"exceed n_layers ({self.n_layers})"
+            )
         return self
 
     @property

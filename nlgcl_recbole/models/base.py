@@ -46,7 +46,9 @@ class GeneralGraphRecommender(GeneralRecommender):
         self.settings = check(MODEL_SETTINGS[name], values)
         width = self.settings.embedding_size
         self.seen = pair_matrix(dataset)
-        self.graph = Graph(self.seen)
+        # The trials of a search share one graph, and what is derived from it.
+        self.is_graph_shared = hasattr(dataset, "shared_graph")
+        self.graph = dataset.shared_graph if self.is_graph_shared else Graph(self.seen)
         self.backend = backend_name(config["backend"], self.device)
         threads = config["threads"] or torch.get_num_threads()
         self.ops = load_backend(self.backend, self.device, threads, width)

@@ -28,7 +28,8 @@ class NLGCL(GeneralGraphRecommender):
         sampled   −s(uᵍ, iᵍ⁺¹) + log Σ_{c∈draw} exp s(uᵍ, cᵍ⁺¹)                  over pairs
         official  −s(iᵍ⁺¹, uᵍ) + log Σ_{u'∈batch} exp s(iᵍ⁺¹, u'ᵍ)               over pairs
 
-    `w` is the batch size for `official`, and `4096 · 2 / G` otherwise.
+    `w` is the batch size for `official`, and `4096 · 2 / G` otherwise. With `nl_offset`, `g` starts
+    at that layer.
     """
 
     settings: NLGCLSettings
@@ -44,7 +45,7 @@ class NLGCL(GeneralGraphRecommender):
         contrast = final.new_zeros(())
         if settings.cl_reg:
             positives, sides = self._anchors(batch, final.dtype)
-            for lower, upper in pairwise(layers[: settings.groups + 1]):
+            for lower, upper in pairwise(layers[settings.nl_offset :][: settings.groups + 1]):
                 x, y = (upper, lower) if settings.nl_form == "official" else (lower, upper)
                 softmaxes = self._softmaxes(batch, sides)
                 contrast = contrast + self.ops.contrast(

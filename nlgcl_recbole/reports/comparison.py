@@ -1,7 +1,6 @@
 """The tables and the report of a comparison."""
 
 import json
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -9,53 +8,36 @@ from typing import Any
 
 import numpy as np
 
-from nlgcl_recbole.host import properties
 from nlgcl_recbole.reports import figures
 from nlgcl_recbole.reports.entries import (
     Entry,
+    Runs,
     about,
     frame,
-    mean_and_deviation,
     metric_title,
     shown_point,
 )
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.statistics import holm, paired_p_value
-from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
-from nlgcl_recbole.training.stopping import sign_of
+from nlgcl_recbole.reports.tables import Cell, Table
 
 _LEVEL = 0.05
 
 
-class Comparison:
+class Comparison(Runs):
     """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text."""
 
     def __init__(
         self, entries: Sequence[Entry], data: Mapping[str, Any], trials: int | None
     ) -> None:
-        self.entries, self.data, self.trials = entries, data, trials
-        self.results = frame(entries, "model")
-        self.runs: defaultdict[str, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            self.runs[entry.name].append(entry)
-        # A mean over only the seeds that ended would flatter a model that diverges.
-        self.ended = {m: r for m, r in self.runs.items() if all(e.status != "failed" for e in r)}
+        super().__init__(entries, data)
+        self.trials, self.results = trials, frame(entries, "model")
         self.reference = "NLGCL" if "NLGCL" in self.runs else entries[0].name
-        self.metrics = next((list(runs[0].facts["test"]) for runs in self.ended.values()), [])
-
-    def __str__(self) -> str:
-        return "\n\n".join(table.text() for table in self.tables)
 
     @cached_property
     def tables(self) -> list[Table]:
         tests = [self._significance()] if self.p_values else []
         return [self._accuracy(), *tests, self._efficiency()]
-
-    def _scores(self, model: str, metric: str) -> list[float]:
-        return [entry.facts["test"][metric] for entry in self.ended[model]]
-
-    def _merit(self, model: str, metric: str) -> float:
-        return sign_of(metric) * float(np.mean(self._scores(model, metric)))
 
     @cached_property
     def _rivals(self) -> list[str]:
@@ -74,28 +56,13 @@ class Comparison:
         raw = [paired_p_value(by_user(self.reference, k), by_user(m, k)) for m, k in pairs]
         return dict(zip(pairs, holm(raw), strict=True))
 
-    def _label(self, model: str) -> list[str]:
-        runs = self.runs[model]
-        counts, label = Counter(entry.status for entry in runs), model
-        if status := next((s for s in ("failed", "capped") if counts[s]), None):
-            share = f" in {counts[status]} of {len(runs)}" if counts[status] < len(runs) else ""
-            label += f" ({status}{share})"
-        return [label, runs[0].settings["preset"]]
-
-    def _cell(self, model: str, metric: str) -> Cell:
-        if model not in self.ended:
-            return Cell("")
-        ahead = sum(self._merit(m, metric) > self._merit(model, metric) for m in self.ended)
-        rank = {0: BEST, 1: RUNNER_UP}.get(ahead) if len(self.ended) > 1 else None
-        return Cell(mean_and_deviation(self._scores(model, metric)), rank)
-
     def _gain(self, metric: str) -> str:
-        best = max(self._merit(model, metric) for model in self._rivals)
-        return f"{(self._merit(self.reference, metric) - best) / abs(best):+.1%}" if best else ""
+        best = max(self.merit(model, metric) for model in self._rivals)
+        return f"{(self.merit(self.reference, metric) - best) / abs(best):+.1%}" if best else ""
 
     def _accuracy(self) -> Table:
         rows: list[list[Cell | str]] = [
-            [*self._label(model), *(self._cell(model, metric) for metric in self.metrics)]
+            [*self.label(model), *(self.cell(model, metric) for metric in self.metrics)]
             for model in self.runs
         ]
         if self._rivals:
@@ -111,8 +78,7 @@ class Comparison:
         )
 
     def _method(self) -> str:
-        settings, seeds = self.entries[0].settings, len(self.runs[self.reference])
-        spread = f"Mean ± sample deviation over {seeds} training seeds" if seeds > 1 else "One seed"
+        settings = self.entries[0].settings
         sample = settings["valid_users"]
         stopping = (
             f"Training stops after {settings['stopping_step']} validations with no gain in "
@@ -127,42 +93,28 @@ class Comparison:
             else "No model was tuned here."
         )
         ranking = "on one split, with every item ranked. The best and the runner-up are marked."
-        return f"{spread}, {ranking} {stopping} {tuning}"
+        return f"{self.spread}, {ranking} {stopping} {tuning}"
 
     def _remarks(self) -> list[str]:
-        remarks, defects = [], properties.ours("defects")
+        remarks = []
         for model, runs in self.runs.items():
-            said = [f"failed. {e.facts['error']}" for e in runs if e.status == "failed"]
-            if any(entry.status == "capped" for entry in runs):
-                said.append(
-                    f"cut short by the limit of {runs[0].settings['time_limit']:g} s a run."
-                )
-            said += [line for entry in runs for line in entry.facts.get("remarks", ())]
-            said += [defects[model]] if model in defects else []
-            said += (
-                [f"tuning chose {shown_point(runs[0].point)}."]
-                if self.trials and model in self.ended
-                else []
-            )
-            won = [
-                k
-                for k in self.metrics
-                if model in self._rivals and self._merit(model, k) > self._merit(self.reference, k)
-            ]
-            said += (
-                [f"beats {self.reference} in {', '.join(map(metric_title, won))}."] if won else []
-            )
-            remarks += [f"{model}: {line}" for line in dict.fromkeys(said)]
+            said = self.mishaps(model)
+            if self.trials and model in self.ended:
+                said.append(f"tuning chose {shown_point(runs[0].point)}.")
+            if model in self._rivals and (
+                won := [k for k in self.metrics if self._beats(model, k)]
+            ):
+                said.append(f"beats {self.reference} in {', '.join(map(metric_title, won))}.")
+            remarks += [f"{model}: {line}" for line in said]
         return remarks
+
+    def _beats(self, model: str, metric: str) -> bool:
+        return self.merit(model, metric) > self.merit(self.reference, metric)
 
     def _significance(self) -> Table:
         def cell(model: str, metric: str) -> str:
             p = self.p_values[model, metric]
-            verdict = (
-                "better"
-                if self._merit(model, metric) > self._merit(self.reference, metric)
-                else "worse"
-            )
+            verdict = "better" if self._beats(model, metric) else "worse"
             chance = "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
             return f"{verdict if p < _LEVEL else 'unclear'}, {chance}"
 
@@ -185,11 +137,8 @@ class Comparison:
     def _efficiency(self) -> Table:
         forms = {"epoch_seconds": ".2f", "epochs": ".0f", "seconds": ".1f", "peak_mib": ",.0f"}
         rows = [
-            [
-                *self._label(model),
-                *(format(np.mean([e.costs[k] for e in runs]), f) for k, f in forms.items()),
-            ]
-            for model, runs in self.ended.items()
+            [*self.label(model), *(format(self.cost(model, k), form) for k, form in forms.items())]
+            for model in self.ended
         ]
         configs = [entry.facts["config"] for runs in self.ended.values() for entry in runs]
         where = " or ".join(sorted({f"{c['device']} (threads: {c['threads']})" for c in configs}))

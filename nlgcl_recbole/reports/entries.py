@@ -2,13 +2,18 @@
 
 import json
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.schema import RANKING_METRICS
+from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
+from nlgcl_recbole.training.stopping import sign_of
 
 _SPELLING = {name.lower(): name for name in RANKING_METRICS}
 
@@ -78,3 +83,67 @@ def frame(entries: Sequence[Entry], name: str) -> pd.DataFrame:
 def failure(facts: Mapping[str, Any]) -> str:
     """It starts with our own word, so that no spreadsheet takes it for a formula."""
     return f"Failed: {facts['error']}" if "error" in facts else ""
+
+
+def metrics_table(title: str, result: Mapping[str, Any], *notes: str) -> Table:
+    parts = [part for part in ("valid", "test") if result[part]]
+    rows = [[metric_title(k), *(f"{result[p][k]:.4f}" for p in parts)] for k in result["test"]]
+    return Table(title, ["Metric", *map(str.title, parts)], rows, notes)
+
+
+class Runs:
+    """Tested runs, grouped by name. Each group has one run for each seed."""
+
+    def __init__(self, entries: Sequence[Entry], data: Mapping[str, Any]) -> None:
+        self.entries, self.data = entries, data
+        self.runs: defaultdict[str, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            self.runs[entry.name].append(entry)
+        # A mean over only the seeds that ended would flatter a model that diverges.
+        self.ended = {m: r for m, r in self.runs.items() if all(e.status != "failed" for e in r)}
+        self.metrics = next((list(runs[0].facts["test"]) for runs in self.ended.values()), [])
+        seeds = len(entries) // len(self.runs)
+        self.spread = (
+            f"Mean ± sample deviation over {seeds} training seeds" if seeds > 1 else "One seed"
+        )
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        return "\n\n".join(table.text() for table in self.tables)
+
+    def scores(self, name: str, metric: str) -> list[float]:
+        return [entry.facts["test"][metric] for entry in self.ended[name]]
+
+    def merit(self, name: str, metric: str) -> float:
+        return sign_of(metric) * float(np.mean(self.scores(name, metric)))
+
+    def cost(self, name: str, kind: str) -> float:
+        return float(np.mean([entry.costs[kind] for entry in self.ended[name]]))
+
+    def label(self, name: str) -> list[str]:
+        """The name, with whether it failed or was capped; and the preset."""
+        runs = self.runs[name]
+        counts = Counter(entry.status for entry in runs)
+        if status := next((s for s in ("failed", "capped") if counts[s]), None):
+            share = f" in {counts[status]} of {len(runs)}" if counts[status] < len(runs) else ""
+            name += f" ({status}{share})"
+        return [name, runs[0].settings["preset"]]
+
+    def cell(self, name: str, metric: str) -> Cell:
+        if name not in self.ended:
+            return Cell("")
+        ahead = sum(self.merit(other, metric) > self.merit(name, metric) for other in self.ended)
+        rank = {0: BEST, 1: RUNNER_UP}.get(ahead) if len(self.ended) > 1 else None
+        return Cell(mean_and_deviation(self.scores(name, metric)), rank)
+
+    def mishaps(self, name: str) -> list[str]:
+        runs = self.runs[name]
+        said = [f"failed. {entry.facts['error']}" for entry in runs if entry.status == "failed"]
+        if any(entry.status == "capped" for entry in runs):
+            said.append(f"cut short by the limit of {runs[0].settings['time_limit']:g} s a run.")
+        said += [line for entry in runs for line in entry.facts.get("remarks", ())]
+        said += filter(None, [properties.ours("defects").get(name)])
+        return list(dict.fromkeys(said))

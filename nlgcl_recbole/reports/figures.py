@@ -38,3 +38,17 @@ def curves(
 def validation_curve(history: Sequence[Mapping[str, Any]], x: str) -> Curve:
     rows = [row for row in history if row["valid"] is not None]
     return [row[x] for row in rows], [row["valid"] for row in rows]
+
+
+def learning_curves(history: Sequence[Mapping[str, Any]], metric: str) -> Figure:
+    figure = Figure((8, 3))
+    figure.suptitle("Learning curves")
+    # A fixed layout: this is drawn for every run, and must be quick.
+    loss, valid = figure.subplots(
+        1, 2, gridspec_kw={"wspace": 0.35, "bottom": 0.17, "left": 0.1, "right": 0.98}
+    )
+    loss.plot([row["epoch"] for row in history], [row["loss"] for row in history], ".-")
+    valid.plot(*validation_curve(history, "epoch"), ".-")
+    loss.set(xlabel="epoch", ylabel="training loss")
+    valid.set(xlabel="epoch", ylabel=f"valid {metric}")
+    return figure

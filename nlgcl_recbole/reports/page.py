@@ -18,6 +18,10 @@ def rendered(figure: Figure, kind: str) -> bytes:
     return image.getvalue()
 
 
+def _title(figure: Figure) -> str:
+    return figure.get_suptitle() or figure.axes[0].get_title()
+
+
 def page(title: str, lead: Sequence[str], blocks: Sequence[Table | Figure]) -> str:
     template = Template(
         files(__package__).joinpath("page.jinja").read_text("utf-8"), autoescape=True
@@ -25,7 +29,7 @@ def page(title: str, lead: Sequence[str], blocks: Sequence[Table | Figure]) -> s
     shown = [
         block
         if isinstance(block, Table)
-        else {"svg": b64encode(rendered(block, "svg")).decode(), "title": block.axes[0].get_title()}
+        else {"svg": b64encode(rendered(block, "svg")).decode(), "title": _title(block)}
         for block in blocks
     ]
     return template.render(title=title, lead=lead, blocks=shown)

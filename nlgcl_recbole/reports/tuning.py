@@ -9,7 +9,7 @@ import pandas as pd
 import yaml
 
 from nlgcl_recbole.reports import figures
-from nlgcl_recbole.reports.entries import Entry, about, failure, metric_title, shown_point
+from nlgcl_recbole.reports.entries import Entry, about, failure, metrics_table, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import BEST, Cell, Table
 from nlgcl_recbole.training.stopping import sign_of
@@ -75,10 +75,8 @@ class Tuning:
     def _tested(self) -> list[Table]:
         if not self.winner or self.winner.status == "failed":
             return []
-        valid, test = self.result["valid"], self.result["test"]
-        rows = [[metric_title(name), f"{valid[name]:.4f}", f"{test[name]:.4f}"] for name in test]
         note = f"It has {shown_point(self.winner.point)}. No other trial saw the test pairs."
-        return [Table("The winner", ["Metric", "Valid", "Test"], rows, [note])]
+        return [metrics_table("The winner", self.result, note)]
 
     def write(self, folder: Path) -> None:
         ended = [

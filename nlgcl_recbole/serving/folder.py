@@ -36,7 +36,7 @@ class RunFolder:
         self.marker, self.result = self.path / "run.json", self.path / "result.json"
         self.model = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
-        self.lock = self.path / files.LOCK
+        self.report, self.lock = self.path / "report.html", self.path / files.LOCK
 
     @contextmanager
     def _reading(self, file: Path) -> Iterator[None]:
@@ -133,7 +133,7 @@ class RunFolder:
     def _is_marked(self, overwrite: bool) -> bool:
         """Even `--overwrite` replaces only a run: other programs use these file names too."""
         if not self.marker.exists():
-            if self._holds_files():
+            if self._holds_files() or self.report.exists():
                 raise UserError(
                     f"{self.path} is not a run folder, and a run would replace files in it. "
                     "Choose another --out."
@@ -156,8 +156,10 @@ class RunFolder:
         with files.replacing(self.model) as partial:
             files.save_arrays(partial, *model.to_arrays())
 
-    def finish(self, model: SavedModel, result: dict[str, Any]) -> None:
-        with files.replacing_all(self.model, self.result) as (model_file, result_file):
+    def finish(self, model: SavedModel, result: dict[str, Any], report: str) -> None:
+        paths = self.model, self.result, self.report
+        with files.replacing_all(*paths) as (model_file, result_file, report_file):
+            report_file.write_text(report, "utf-8")
             files.save_arrays(model_file, *model.to_arrays())
             result_file.write_text(json.dumps(result, indent=2) + "\n")
         self.checkpoint.unlink(missing_ok=True)

@@ -64,7 +64,7 @@ class Evaluator:
         self.per_user: dict[str, np.ndarray] = {}
 
     def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
-        """`seen` gives the items' popularity. It leaves each user's figures in `per_user`."""
+        """`seen` gives the items' popularity. It leaves `ranked` and `per_user` behind."""
         _refuse_divergence((users.sum() + items.sum()).isfinite())
 
         def vectors(ids: np.ndarray) -> Tensor:
@@ -99,7 +99,7 @@ class Evaluator:
             whole.set("data.count_items", Counter(seen.indices.tolist()))
         if "rec.meanrank" in needs:
             whole.set("rec.meanrank", self._mean_ranks(scorer))
-        self.per_user = self._user_metrics(ranked)
+        self.ranked, self.per_user = ranked, self._user_metrics(ranked)
         result = {name: values.mean() for name, values in self.per_user.items()}
         for metric in self.metrics:
             if not isinstance(metric, TopkMetric):

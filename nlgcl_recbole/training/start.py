@@ -12,7 +12,19 @@ _POPULARITY = 0.3
 
 @torch.no_grad()
 def add_smooth_start(model: GeneralGraphRecommender, strength: float, rounds: int) -> None:
-    """Add `strength` × unit rows of noise that has crossed the graph and back `rounds` times.
+    def start() -> tuple[tuple[Tensor, Tensor], Tensor]:
+        return _smooth_rows(model, rounds), torch.get_rng_state()
+
+    # With the random state in the key, and restored, a shared start changes no result.
+    key = rounds, model.tables[0].shape, model.backend, torch.get_rng_state().numpy().tobytes()
+    rows, state = model.graph.cached(key, start) if model.is_graph_shared else start()
+    torch.set_rng_state(state)
+    for table, side in zip(model.tables, rows, strict=True):
+        table.add_(side, alpha=strength)
+
+
+def _smooth_rows(model: GeneralGraphRecommender, rounds: int) -> tuple[Tensor, Tensor]:
+    """Unit rows of noise that has crossed the graph and back `rounds` times.
 
     This is a subspace iteration. Run to its end, it would keep only `d` singular vectors; stopped
     early, it keeps a trace of many more.
@@ -32,8 +44,7 @@ def add_smooth_start(model: GeneralGraphRecommender, strength: float, rounds: in
     fame = root_degree[graph.n_users :, None].square().log1p()
     users = normalize(x[: graph.n_users]) + direction
     items = normalize(items[graph.n_users :]) + direction * (fame - fame.mean())
-    for table, start in zip(model.tables, (users, items), strict=True):
-        table.add_(start, alpha=strength)
+    return users, items
 
 
 def _orthonormal(x: Tensor) -> Tensor:

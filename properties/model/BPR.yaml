@@ -7,6 +7,6 @@ presets:
   paper: {}
   fast:
     rules:
-      learning_rate: {law: rate, times: 0.25}
+      learning_rate: {law: rate, times: 0.25, within: [0.02, 0.04]}
       reg_weight: {law: penalty, times: 10}
       smooth_start: {law: start, within: [0.65, 1.0]}

@@ -15,9 +15,10 @@ presets:
   fast:
     cl_candidates: 256
     summed_rows: 4096
-    temp: 0.3
-    emb_reg: 2.0e-4
-    smooth_start: 0.35
+    n_layers: 1
+    temp: 0.5
+    emb_reg: 2.5e-4
+    smooth_start: 0.3
     rules:
       learning_rate: {law: rate, times: 0.15}
       ssl_reg: {law: contrast, times: 0.3}

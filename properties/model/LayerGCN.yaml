@@ -12,5 +12,7 @@ presets:
     summed_rows: 1
     dropout: 0.1
     rules:
-      reg_weight: {law: penalty, times: 5}
+      n_layers: {law: reach, value: 4, scale: {user_degree: [20, -0.5]}, within: [2, 4]}
+      learning_rate: {value: 0.04, scale: {user_degree: [20, 0.5]}, within: [0.015, 0.08]}
+      reg_weight: {value: 1.0e-3, scale: {user_degree: [20, -1.5]}, within: [1.0e-4, 1.0e-2]}
       smooth_start: {law: start, within: [0.5, 2.0]}

@@ -22,7 +22,8 @@ presets:
     summed_rows: 4096
     kmeans_steps: 3
     num_clusters: 300
-    proto_reg: 1.0e-6
     rules:
-      reg_weight: {law: penalty}
-      ssl_reg: {law: contrast, times: 1.0e-5}
+      ssl_temp: {value: 0.09, scale: {user_degree: [20, -0.35]}, within: [0.05, 0.1]}
+      ssl_reg: {law: contrast, times: 1.0e-5, within: [0.15, 0.4]}
+      proto_reg: {value: 5.0e-7, scale: {user_degree: [20, -1]}, within: [1.0e-7, 1.0e-6]}
+      reg_weight: {law: penalty, times: 0.7}

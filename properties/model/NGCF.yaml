@@ -10,8 +10,9 @@ presets:
   paper: {}
   fast:
     require_pow: true
-    hidden_size_list: [64, 64]
-    smooth_start: 1.2
+    hidden_size_list: [64]
+    message_dropout: 0.0
+    smooth_start: 1.3
     rules:
-      learning_rate: {law: rate, times: 0.15}
-      reg_weight: {law: penalty, times: 20}
+      learning_rate: {law: rate, times: 0.3, within: [0.02, 0.04]}
+      reg_weight: {law: penalty, times: 8}

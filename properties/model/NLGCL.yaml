@@ -4,6 +4,7 @@ reg_weight: 1.0e-4
 require_pow: true
 alpha: 0.5
 nl_groups: ~              # min(2, n_layers), or n_layers for the official form
+nl_offset: 0
 nl_scope: heterogeneous
 nl_candidates: 256
 nl_anchors_per_draw: 512

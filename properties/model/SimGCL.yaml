@@ -14,9 +14,10 @@ presets:
   fast:
     cl_candidates: 256
     require_pow: true
-    temperature: 0.12
+    eps: 0.2
     rules:
       n_layers: {law: reach}
+      temperature: {value: 0.14, scale: {user_degree: [20, -0.2]}, within: [0.1, 0.16]}
       reg_weight: {law: penalty, times: 0.5}
       smooth_start: {law: start, within: [0.5, 2.0]}
-      lambda: {law: contrast, times: 0.5}
+      lambda: {law: contrast, times: 0.6}

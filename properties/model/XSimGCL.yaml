@@ -14,9 +14,12 @@ presets:
   paper: {}
   fast:
     cl_candidates: 256
-    temperature: 0.15
     rules:
       n_layers: {law: reach}
+      temperature: {law: temperature, within: [0.15, 0.2]}
       reg_weight: {law: penalty, times: 0.5}
       smooth_start: {law: start, times: 1.3}
-      lambda: {law: contrast, within: [0.12, 0.4]}
+      lambda:
+        law: contrast
+        at_most: {value: 0.05, scale: {smaller_side: [1000, 1.1]}}
+        times: 1.3

@@ -1,0 +1,39 @@
+"""`nlgcl study`."""
+
+from typing import Annotated
+
+import typer
+
+import nlgcl_recbole as nl
+from nlgcl_recbole.cli import options
+from nlgcl_recbole.cli.keys import arguments_of
+from nlgcl_recbole.cli.options import text
+from nlgcl_recbole.host.errors import UserError
+
+_NAMES = "scope, form, groups, offset, depth, weights, uniformity, sparsity or recipe."
+
+
+def study(
+    context: typer.Context,
+    name: Annotated[str, typer.Argument(metavar="NAME", help=_NAMES)],
+    dataset: options.Dataset = None,
+    data: options.Data = None,
+    models: Annotated[str | None, text("For uniformity and sparsity, as in compare.")] = None,
+    seeds: Annotated[int | None, text("Runs of each variant; 1 by default.", metavar="N")] = None,
+    preset: options.Preset = None,
+    time_limit: options.TimeLimit = None,
+    out: options.Folder = None,
+    overwrite: options.StartAgain = False,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    threads: options.Threads = None,
+) -> None:
+    """Answer one of the paper's questions, with a CSV, figures and a report. It resumes.
+
+    Any other setting is --KEY VALUE, as in train. See docs/studies.md.
+    """
+    arguments = arguments_of(context)
+    found = nl.study(**arguments)
+    print(found, f"Saved in {arguments['out']}", sep="\n\n")
+    if not found.ended:
+        raise UserError("Every variant failed.")

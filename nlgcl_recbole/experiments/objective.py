@@ -1,0 +1,69 @@
+"""An objective for those who build RecBole's `HyperTuning` themselves."""
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from nlgcl_recbole.experiments import request
+from nlgcl_recbole.experiments.splits import Data, Split
+from nlgcl_recbole.experiments.trial import Trial, run_here
+from nlgcl_recbole.host import rules
+from nlgcl_recbole.host.console import console
+from nlgcl_recbole.host.errors import Conflict
+from nlgcl_recbole.host.schema import DataSettings
+from nlgcl_recbole.host.settings import Settings, resolve
+from nlgcl_recbole.training.stopping import sign_of
+
+# The latest split, under all that it depends on.
+_prepared: dict[str, Split] = {}
+
+
+def _split(data: request.Table, settings: Settings) -> Split:
+    source, values = request.source_of(data, settings), settings.values
+    stamps = [
+        (t, t.stat().st_mtime_ns, t.stat().st_size) for t in source.tables if isinstance(t, Path)
+    ]
+    keys = (*DataSettings.model_fields, "seed", "split_seed")
+    facts = json.dumps([stamps, [values[key] for key in keys]], default=str)
+    if facts not in _prepared or not stamps:
+        _prepared.clear()
+        _prepared[facts] = Data.for_any_model(values, source).split()
+    return _prepared[facts]
+
+
+def objective_function(
+    config_dict: Mapping[str, Any] | None = None,
+    config_file_list: request.Files = None,
+    *,
+    data: request.Table = None,
+) -> dict[str, Any]:
+    """Train once, and answer as RecBole's function of this name does.
+
+    It never reads the test pairs, so `test_result` is empty. Settings that conflict, and a training
+    that fails, get the worst possible score. Bind `data` with `functools.partial` to use a table.
+    """
+    layers = request.layers_of(data, config_file_list, config_dict or {})
+    try:
+        settings = resolve(*layers)
+    except Conflict as error:
+        measure = [
+            {k: v for k, v in layer.items() if k in ("model", "valid_metric")} for layer in layers
+        ]
+        values, facts = resolve(*measure).values, {"error": str(error)}
+    else:
+        split = _split(data, settings)
+        values = settings.values | rules.derive(settings.values, *split.statistics)
+        facts = run_here(Trial("", values | {"show_progress": False}, False), split).facts
+    if "error" in facts:
+        console.print(f"This trial gets the worst score. {facts['error']}")
+    metric = values["valid_metric"].lower()
+    score = facts.get("score", -sign_of(metric) * math.inf)
+    return {
+        "model": values["model"],
+        "best_valid_score": score,
+        "valid_score_bigger": sign_of(metric) > 0,
+        "best_valid_result": {metric: score},
+        "test_result": {},
+    }

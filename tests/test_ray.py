@@ -1,0 +1,125 @@
+"""A real cluster of two nodes on this machine. `make test-ray` installs what it needs."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+import psutil
+import pytest
+
+import nlgcl_recbole as nl
+from helpers import clicks, command
+from nlgcl_recbole.experiments.workers import require_ray
+
+
+def has_a_current_ray():
+    with suppress(nl.UserError):
+        return require_ray() is None
+    return False
+
+
+def kill(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in [process, *process.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+@pytest.fixture
+def cluster():
+    """The head's address, and the other node's process. Each node has one CPU."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address, nodes = f"127.0.0.1:{port}", []
+    start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1"]
+    start += [
+        "--node-ip-address=127.0.0.1",
+        "--object-store-memory=200000000",
+        "--disable-usage-stats",
+    ]
+    with TemporaryDirectory() as home:
+        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"]
+        try:
+            for flags in (head, [f"--address={address}"]):
+                with (log := Path(home, f"{len(nodes)}.log")).open("w") as file:
+                    # Its own directory: a worker must not need the driver's files.
+                    nodes.append(
+                        psutil.Popen(
+                            [*start, *flags],
+                            cwd=home,
+                            stdout=file,
+                            stderr=file,
+                            env=os.environ | {"PYTHONUNBUFFERED": "1"},
+                        )
+                    )
+                wait_for(lambda log=log: "runtime started" in log.read_text())
+            yield address, nodes[1]
+        finally:
+            for node in nodes:
+                kill(node)
+
+
+def is_training(node):
+    with suppress(psutil.Error):
+        return any("run_trial" in " ".join(c.cmdline()) for c in node.children(recursive=True))
+
+
+@pytest.mark.skipif(not has_a_current_ray(), reason="no current Ray")
+def test_a_search_that_loses_a_node_equals_a_serial_one(cluster):
+    address, other_node = cluster
+    Path("in").mkdir()
+    clicks().to_csv("in/c.csv")
+    Path("s.hyper").write_text("cl_temp quniform 0.1,0.6,0.1\nn_layers choice [1,2]\n")
+    words = [
+        "tune",
+        "--data=in/c.csv",
+        "--params_file=s.hyper",
+        "--threads=1",
+        "--stopping_step=40",
+    ]
+    assert command(*words, "--out=serial").code == 0
+
+    search = psutil.Popen(
+        [sys.executable, "-m", "nlgcl_recbole", *words, "--out=spread", "--ray", address],
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        wait_for(lambda: Path("spread/experiment.json").exists() or search.poll() is not None)
+        shutil.rmtree("in")
+        wait_for(
+            lambda: any(Path("spread").glob("trials/*.safetensors")) and is_training(other_node)
+        )
+        kill(other_node)
+        said = search.communicate(timeout=300)[1]
+    finally:
+        kill(search)
+    assert search.returncode == 0, said
+    serial, spread = (
+        pd.read_csv(f"{out}/trials.csv").drop(columns="seconds") for out in ("serial", "spread")
+    )
+    assert serial.status.tolist() == ["ok"] * 12
+    pd.testing.assert_frame_equal(serial, spread, check_exact=True)
+    assert Path("serial/best.yaml").read_text() == Path("spread/best.yaml").read_text()
+
+
+def test_an_old_ray_is_refused_with_the_remedy(monkeypatch):
+    monkeypatch.setattr("nlgcl_recbole.experiments.workers.version", lambda _: "2.6.3")
+    done = command("compare", "--ray=auto")
+    assert done.code == 2 and "nlgcl-recbole[ray]" in done.err

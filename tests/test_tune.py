@@ -1,0 +1,231 @@
+import math
+import re
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+
+import nlgcl_recbole as nl
+from helpers import QUICK, ROOT, clicks, command, cut_short, same_weights, write_atomic
+from nlgcl_recbole.data.loading import TableDataset
+from nlgcl_recbole.experiments import auto, spaces, trial
+from nlgcl_recbole.host import properties
+from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.host.settings import resolve
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.training import start
+
+SCORE = "valid_ndcg@10"
+
+
+def space(*lines):
+    Path("s.hyper").write_text("\n".join(lines))
+    return {"params_file": "s.hyper"}
+
+
+def test_the_command_searches_every_valid_point_and_its_winner_repeats():
+    """With a real worker process."""
+    clicks().to_csv("c.csv")
+    space("n_layers choice [1,2,3]", "nl_groups choice [1,2,3]", "cl_temp quniform 0.1,0.3,0.1")
+    done = command("tune", "--data=c.csv", "--params_file=s.hyper", "--epochs=2", "--out=t")
+    assert done.code == 0, done.err
+    trials = pd.read_csv("t/trials.csv")
+    assert sorted(trials[["n_layers", "nl_groups", "cl_temp"]].values.tolist()) == [
+        [depth, groups, tau]
+        for depth in (1, 2, 3)
+        for groups in range(1, depth + 1)
+        for tau in (0.1, 0.2, 0.3)
+    ]
+    assert set(trials.status) == {"ok"} and "9 points were skipped" in done.out
+
+    command("train", "--data=c.csv", "--config_files=t/best.yaml", "--out=r")
+    result = nl.load("r").result
+    assert result["valid"]["ndcg@10"] == pytest.approx(trials[SCORE].max(), abs=1e-12)
+    for text in (done.out, Path("t/report.html").read_text()):
+        assert f"{result['test']['ndcg@10']:.4f}" in text
+
+
+@pytest.mark.parametrize("algo", ["random", "bayes"])
+def test_a_search_is_seeded_and_resumes(algo, trials_here):
+    search = partial(nl.tune, clicks(), algo=algo, **QUICK | {"epochs": 1})
+    first = search(trials=7, out="t").trials.drop(columns="seconds")
+    assert len(first.drop_duplicates("cl_temp")) == 7
+    assert first.cl_temp[0] == nl.train(clicks(), **QUICK).result["config"]["cl_temp"]
+    pd.testing.assert_frame_equal(first, search(trials=7).trials.drop(columns="seconds"))
+    assert search(trials=2, seed=1).trials.cl_temp[1] != first.cl_temp[1]
+
+    trials_here.clear()
+    longer = search(trials=9, out="t").trials.drop(columns="seconds")
+    pd.testing.assert_frame_equal(first, longer[:7])
+    assert sum(not asked.is_tested for asked in trials_here) == 2
+
+
+def test_bayesian_search_learns_where_to_look(trials_here, monkeypatch):
+    def bowl(asked, _):
+        facts = {"score": -abs(asked.settings["alpha"] - 0.8), "capped": False, "seconds": 0}
+        facts |= {"epochs": 1, "best_epoch": 1, "config": asked.settings, "valid": {}, "test": {}}
+        return trial.Outcome(facts)
+
+    monkeypatch.setattr(trial, "_run", bowl)
+    late = {
+        algo: nl.tune(clicks(), algo=algo, trials=60, **space("alpha uniform 0,1"), **QUICK)
+        .trials[SCORE][20:]
+        .mean()
+        for algo in ("bayes", "random")
+    }
+    assert late["bayes"] > 0.8 * late["random"]
+
+
+def test_a_small_space_ends_the_search_early(trials_here):
+    found = nl.tune(clicks(), algo="bayes", trials=9, **space("n_layers choice [1,2]"), **QUICK)
+    assert sorted(found.trials.n_layers) == [1, 2]
+
+
+def test_a_diverged_trial_is_recorded_and_the_search_goes_on(trials_here):
+    found = nl.tune(clicks(), **space("learning_rate choice [1e9,0.02]"), **QUICK)
+    assert found.trials.status.tolist() == ["failed", "ok"]
+    assert "diverged" in found.trials.error[0] and found.best["learning_rate"] == 0.02
+    with pytest.raises(nl.UserError, match="No trial gave a result"):
+        nl.tune(clicks(), out="t", **space("learning_rate choice [1e9]"), **QUICK)
+    assert pd.read_csv("t/trials.csv").status.tolist() == ["failed"]
+
+
+def test_the_choice_ignores_the_test_pairs_and_only_the_winner_sees_them(trials_here):
+    pairs, found = clicks(), []
+    write_atomic(pairs[pairs.index % 7 > 1], "d/d.train.inter")
+    write_atomic(pairs[pairs.index % 7 == 1], "d/d.valid.inter")
+    for step in (7, 14):
+        write_atomic(pairs[::step], "d/d.test.inter")
+        found.append(nl.tune("d", trials=3, **QUICK))
+    assert found[0].trials[SCORE].tolist() == found[1].trials[SCORE].tolist()
+    assert found[0].result["test"] != found[1].result["test"]
+    assert [asked.is_tested for asked in trials_here] == [False, False, False, True] * 2
+
+
+def test_the_data_the_graph_and_the_start_are_prepared_once(trials_here, monkeypatch):
+    calls = []
+    for owner, name in ((TableDataset, "_load_data"), (Graph, "__init__"), (start, "_smooth_rows")):
+        stock = getattr(owner, name)
+        monkeypatch.setattr(
+            owner, name, lambda *a, stock=stock, name=name: calls.append(name) or stock(*a)
+        )
+    found = nl.tune(clicks(), **space("cl_temp choice [0.1,0.2,0.3,0.4]"), **QUICK)
+    # Once for the search, and once more for the winner's own run.
+    assert calls == ["_load_data", *["__init__", "_smooth_rows"] * 2]
+    alone = nl.train(clicks(), cl_temp=0.4, **QUICK).result["valid"]["ndcg@10"]
+    assert found.trials[SCORE][3] == alone
+
+
+def test_it_tunes_recboles_own_models(trials_here):
+    found = nl.tune(clicks(), model="recbole:EASE", trials=3, show_progress=False)
+    assert found.trials.reg_weight[0] == 250 and found.trials[SCORE].nunique() > 1
+    assert nl.train(clicks(), **found.best).result["test"] == found.result["test"]
+
+
+@pytest.mark.parametrize(
+    "model", [*MODEL_SETTINGS, "recbole:SGL", "recbole:ItemKNN", "recbole:NeuMF"]
+)
+def test_each_model_has_a_sound_space(model):
+    everyday = spaces.everyday_space(resolve({"model": model}))
+    assert spaces.size(everyday) == math.inf
+    spaces.check_space(everyday, [{"model": model}])
+
+
+def test_recboles_reader_takes_our_files():
+    from recbole.trainer import HyperTuning
+
+    for file in (properties.our_folder() / "hyper").glob("*.hyper"):
+        assert list(HyperTuning._build_space_from_file(file)) == list(spaces.read_space(file))
+    assert spaces.size(spaces.named_space("NLGCL-paper")) == 3 * 4 * 4 * 4
+
+
+def test_a_space_as_people_save_it():
+    text = "\ufeff# mine\r\n\r\ncl_temp\tchoice  [0.1, 0.2] \r\ntopk Choice ['[5,10]']\r\n"
+    Path("s.hyper").write_bytes(text.encode())
+    assert spaces.read_space(Path("s.hyper")) == {
+        "cl_temp": ("choice", [0.1, 0.2]),
+        "topk": ("choice", [[5, 10]]),
+    }
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "message"),
+    [
+        ("cl_temp choice [open('x','w')]", [], "line 1: cannot read"),
+        ("cl_temp normal 0,1", [], "line 1: cannot read"),
+        ("cl_temp uniform 1,0", [], "line 1: cannot read"),
+        ("cl_tmp choice [0.1]", [], "Did you mean cl_temp"),
+        ("cl_temp choice [0.1,-1]", [], "Bad value -1 for cl_temp"),
+        ("n_layers uniform 1,4", [], "for n_layers"),
+        ("seed choice [1,2]", [], "cannot be searched"),
+        ("checkpoint_dir choice ['a','b']", [], "cannot be searched"),
+        ("cl_temp uniform 0.1,1", ["--algo=exhaustive"], "choice and quniform ranges only"),
+        ("cl_temp choice [0.1,0.2]", ["--algo=exhaustive", "--trials=1"], "all 2 points"),
+        ("cl_temp choice [0.1]", ["--algo=grid"], "for algo"),
+        ("", [], "lists no setting"),
+    ],
+)
+def test_mistakes_stop_it_before_the_data_loads(line, words, message):
+    space(line)
+    done = command("tune", "--data=absent.csv", "--params_file=s.hyper", *words)
+    assert done.code == 2 and message in done.err
+    assert [path.name for path in Path().iterdir()] == ["s.hyper"]
+
+
+def test_the_documented_use_of_hyper_tuning_runs(monkeypatch):
+    loads, load = [], TableDataset._load_data
+    monkeypatch.setattr(TableDataset, "_load_data", lambda *args: loads.append(load(*args)))
+    clicks().to_csv("clicks.csv")
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.S)
+    exec(next(block for block in blocks if "HyperTuning" in block), names := {})
+    search = names["search"]
+    assert len(search.params2result) == 4 and len(loads) == 1
+    assert (
+        nl.train("clicks.csv", **search.best_params).result["valid"]["ndcg@10"] == search.best_score
+    )
+
+
+def test_the_objective_survives_bad_points_and_sees_a_changed_file():
+    Path("fixed.yaml").write_text(yaml.safe_dump(QUICK))
+    scores = []
+    for seed in (0, 1):
+        clicks(seed=seed).to_csv("c.csv")
+        scores.append(nl.objective_function({}, ["fixed.yaml"], data="c.csv")["best_valid_score"])
+    assert scores[0] != scores[1]
+    for point in ({"n_layers": 1, "nl_groups": 2}, {"learning_rate": 1e9}):
+        assert (
+            nl.objective_function(point, ["fixed.yaml"], data="c.csv")["best_valid_score"]
+            == -math.inf
+        )
+
+
+def test_the_walk_climbs_one_key_at_a_time():
+    ranges = {
+        "a": spaces.Range("loguniform", [0, 6 * math.log(2)]),
+        "b": spaces.Range("choice", [1, 2, 3]),
+    }
+    tried = []
+
+    def merit(point):
+        tried.append(point)
+        return -abs(math.log2(point.get("a", 8) / 2)) + point.get("b", 2)
+
+    assert auto.walk(ranges, {"a": 8, "b": 2}, merit) == {"a": 2, "b": 3}
+    assert tried == [{}, {"a": 16}, {"a": 4}, {"a": 2}, {"a": 1}, {"a": 2, "b": 3}]
+
+
+def test_auto_ends_with_its_best_trial_and_resumes_without_searching(monkeypatch):
+    clicks().to_csv("c.csv")
+    run = nl.train("c.csv", auto=True, reg_weight=0.01, **QUICK)
+    found = run.result["plan"]["auto"]
+    assert list(found["trials"][1]["settings"]) == ["cl_temp"]
+    assert not any("reg_weight" in tried["settings"] for tried in found["trials"])
+    assert run.result["valid"]["ndcg@10"] == max(tried["valid"] for tried in found["trials"])
+    assert found["chosen"] and found["chosen"].items() <= run.result["config"].items()
+
+    cut_short(monkeypatch, 1, auto=True, reg_weight=0.01)
+    monkeypatch.setattr(auto, "search", None)
+    resumed = nl.train(out="r", resume=True, auto=True)
+    assert same_weights(resumed, run) and resumed.result["plan"]["auto"] == found

@@ -1,5 +1,5 @@
 # The studies. The user's settings lie over `base`, and under each variant. A variant whose settings
-# conflict is left out. A key in `free` may be set although some variant changes it.
+# conflict is left out, with a note. A key in `free` may be set although some variant changes it.
 scope:
   question: Heterogeneous against entire, and both against no contrastive loss
   figure: bars
@@ -32,7 +32,6 @@ offset:
     from layer 0: {nl_offset: 0}
     from layer 1: {nl_offset: 1}
     from layer 2: {nl_offset: 2}
-    from layer 3: {nl_offset: 3}
 depth:
   question: Layers L against contrasted pairs G
   figure: heat_map

@@ -2,5 +2,4 @@
 preset: stock
 train_batch_size: 4096
 epochs: 300
-eval_batch_size: 4096
 grace_epochs: 0           # their warm_up_step delays NCL's prototypes, and nothing else

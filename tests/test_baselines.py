@@ -10,6 +10,7 @@ import naive
 import naive_baselines
 import nlgcl_recbole as nl
 from helpers import clicks, loaded, needs_gnn
+from nlgcl_recbole.host.settings import resolve
 from nlgcl_recbole.models import MODELS
 from nlgcl_recbole.training.choice import make_trainer
 
@@ -146,7 +147,7 @@ def test_the_noisy_models_equal_recbole_gnns(name, extra):
     ("name", "settings"),
     [
         ("IMPGCN", {"reg_weight": 0.3, "n_layers": 4}),
-        ("LayerGCN", {"reg_weight": 0.3}),
+        ("LayerGCN", {"reg_weight": 0.3, "dropout": 0}),
         ("SimGCL", {"reg_weight": 0.3, "n_layers": 3}),
         ("XSimGCL", {"reg_weight": 0.3, "n_layers": 3, "layer_cl": 2}),
         ("LightGCL", {"lambda1": 0.3, "lambda2": 0.01, "temp": 2}),
@@ -189,7 +190,6 @@ def test_dropout_and_noise_act_in_training_only(name, settings):
     losses, vectors = [], []
     for _ in range(2):
         model.train()
-        model.begin_epoch(0)
         losses.append(total(model, batch).item())
         vectors.append(torch.cat(model.vectors()))
     assert losses[0] != losses[1]
@@ -257,6 +257,12 @@ def test_under_fast_no_weight_depends_on_the_batch(name):
         model.begin_epoch(9)
         grads.append(torch.autograd.grad(total(model, triples), model.tables))
     assert_close(*grads, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "depth"), [("NLGCL", 3), ("IMPGCN", 6), ("SimGCL", 2)])
+def test_the_papers_depth_for_a_data_set_is_nlgcls_alone(name, depth):
+    values = resolve({"model": name, "preset": "paper", "dataset": "pinterest"}).values
+    assert values["n_layers"] == depth
 
 
 def test_sampled_candidates_estimate_the_whole_softmaxs_gradient():

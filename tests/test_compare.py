@@ -124,13 +124,23 @@ def test_failed_and_capped_rows_say_so_and_the_rest_go_on(trials_here):
     assert "diverged" in found.results.error[0]
     assert [row[0] for row in found.tables[0].rows] == ["BPR (failed)", "NLGCL (capped)"]
 
+    mended = settings | {"BPR.learning_rate": 0.01, "preset": "fast"}
+    found = nl.compare(clicks(), models="BPR,NLGCL", seeds=1, out="c", **mended)
+    assert found.results.status.tolist() == ["capped", "capped"] and len(trials_here) == 3
+
+
+def test_the_table_claims_no_tuning_or_training_that_did_not_happen(trials_here):
+    said = str(nl.compare(clicks(), models="BPR,recbole:Pop", seeds=1, trials=2, max_steps=2))
+    assert "recbole:Pop: not tuned" in said and "BPR: tuning chose" in said
+    assert "more than 2 steps" in said and len(trials_here) == 2 + 2
+
 
 def test_a_worker_that_dies_costs_one_run(monkeypatch):
     pool_for = Processes._pool
 
     def doomed(self, purpose):
         pool = pool_for(self, purpose)
-        if purpose[0] == "BPR":
+        if purpose == "BPR":
             pool.submit(os._exit, 9)
         return pool
 

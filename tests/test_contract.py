@@ -12,13 +12,14 @@ pytestmark = pytest.mark.parametrize("model", MODELS)
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])
 def test_it_finds_the_one_missing_item_of_each_user(model, preset):
-    """Six blocks of eight users and eight items, with the diagonal withheld."""
-    pairs = [(f"u{u}", f"i{i}", u == i) for u in range(48) for i in range(48) if u % 6 == i % 6]
+    """Three blocks of users and items, with the diagonal withheld. Four columns cannot memorise."""
+    pairs = [(f"u{u}", f"i{i}", u == i) for u in range(90) for i in range(90) if u % 3 == i % 3]
     frame = pd.DataFrame(pairs, columns=["user_id", "item_id", "withheld"])
     for part, is_withheld in (("train", False), ("test", True)):
         write_atomic(frame[frame.withheld == is_withheld].iloc[:, :2], f"toy/toy.{part}.inter")
     no_validation = {"eval_step": 0, "eval_args": {"split": {"RS": [1, 0, 0]}}}
-    settings = {"epochs": 30, "learning_rate": 0.01, "train_batch_size": 400, "topk": [1]}
+    settings = {"epochs": 40, "learning_rate": 0.03, "train_batch_size": 3000, "topk": [1]}
+    settings |= {"embedding_size": 4}
     run = nl.train("toy", model=model, preset=preset, **QUICK | no_validation | settings)
     assert run.result["test"]["recall@1"] > 0.9
 

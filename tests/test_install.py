@@ -52,7 +52,11 @@ def test_a_wheel_and_a_git_url_both_hold_every_module_and_default(installed):
     pip("install", "--target", "from-git", f"git+{(installed / 'source').as_uri()}")
 
     def files(folder):
-        return {p.relative_to(folder) for p in folder.rglob("*") if p.suffix in (".py", ".yaml")}
+        return {
+            p.relative_to(folder)
+            for p in folder.rglob("*")
+            if p.suffix in (".py", ".yaml", ".hyper", ".jinja")
+        }
 
     wanted = files(ROOT / "nlgcl_recbole") | {"properties" / p for p in files(ROOT / "properties")}
     assert (

@@ -106,8 +106,10 @@ def test_scores_are_products_of_final_vectors_and_follow_the_weights():
     model = tiny_model().eval()
     pairs = interaction(torch.tensor(OFFICIAL["batch"]))
     for _ in range(2):
-        final = sum(naive.layers(model.seen, torch.cat(model.tables).detach(), model.n_layers))
-        scores = final[:7] @ final[7:].T / (model.n_layers + 1) ** 2
+        final = sum(
+            naive.layers(model.seen, torch.cat(model.tables).detach(), model.settings.n_layers)
+        )
+        scores = final[:7] @ final[7:].T / (model.settings.n_layers + 1) ** 2
         assert_close(model.predict(pairs), scores[pairs["user_id"], pairs["item_id"]])
         assert_close(model.full_sort_predict(pairs), scores[pairs["user_id"]].flatten())
         model.load_state_dict({k: torch.randn_like(v) for k, v in model.state_dict().items()})

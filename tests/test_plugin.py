@@ -107,6 +107,17 @@ def test_recboles_own_models_are_untouched_and_run():
     assert "mrr@10" in run_recbole("LightGCN", "shop", config_dict=KEYS)["test_result"]
 
 
+def test_a_baseline_is_registered_and_a_stock_trainer_runs_its_work_before_each_epoch():
+    from recbole.trainer import Trainer
+
+    config = Config("LayerGCN", "shop", config_dict=KEYS | {"epochs": 2})
+    train, _, _ = data_preparation(config, create_dataset(config))
+    model, epochs = get_model("LayerGCN")(config, train.dataset), []
+    model.begin_epoch = epochs.append
+    Trainer(config, model).fit(train, saved=False)
+    assert epochs == [0, 1]
+
+
 @needs_gnn
 @pytest.mark.parametrize(
     "keys", [{}, {"backend": "recbole_gnn"}, {"backend": "recbole_gnn", "enable_sparse": True}]

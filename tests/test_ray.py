@@ -1,6 +1,7 @@
 """A real cluster of two nodes on this machine. `make test-ray` installs what it needs."""
 
 import os
+import secrets
 import shutil
 import socket
 import subprocess
@@ -41,8 +42,10 @@ def wait_for(condition):
 
 
 @pytest.fixture
-def cluster():
+def cluster(monkeypatch):
     """The head's address, and the other node's process. Each node has one CPU."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -68,7 +71,8 @@ def cluster():
                             env=os.environ | {"PYTHONUNBUFFERED": "1"},
                         )
                     )
-                wait_for(lambda log=log: "runtime started" in log.read_text())
+                wait_for(lambda log=log: "runtime started" in log.read_text() or nodes[-1].poll())
+                assert nodes[-1].poll() is None, log.read_text()
             yield address, nodes[1]
         finally:
             for node in nodes:

@@ -132,5 +132,5 @@ def test_a_late_write_error_keeps_the_finished_run(shop, monkeypatch):
     folder = RunFolder(shutil.copytree(shop.path, "r"))
     monkeypatch.setattr(files.os, "fsync", full)
     with pytest.raises(nl.UserError, match="No space"):
-        folder.finish(shop.model, {})
+        folder.finish(shop.model, {}, "")
     assert nl.load("r").result == shop.result

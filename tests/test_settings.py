@@ -6,7 +6,7 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, python
-from nlgcl_recbole.cli.train import parse_keys
+from nlgcl_recbole.cli.keys import parse_keys
 from nlgcl_recbole.host.settings import resolve
 
 

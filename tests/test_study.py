@@ -38,6 +38,12 @@ def test_a_study_trains_its_variants_and_writes_its_files(name, preset, key, val
     assert f"{results['ndcg@20'].iloc[-1]:.4f}" in Path("s/report.html").read_text()
 
 
+def test_a_variant_that_the_settings_rule_out_is_named(trials_here):
+    found = nl.study("groups", clicks(), n_layers=1, **BRIEF)
+    assert list(found.runs) == ["G = 1"]
+    assert "G = 2: left out. nl_groups (2) cannot exceed n_layers (1)" in str(found)
+
+
 def test_uniformity_measures_the_vectors_that_train_gives(trials_here):
     found = nl.study("uniformity", clicks(), models="NLGCL,recbole:Pop", out="s", **BRIEF)
     assert found.results.status.tolist() == ["ok", "failed"]
@@ -83,6 +89,7 @@ def test_sparsitys_groups_add_up_to_the_whole(trials_here):
         (["deepth"], "Did you mean depth"),
         (["scope", "--models=SGL"], "Only uniformity and sparsity"),
         (["weights", "--cl_temp=0.1"], "varies cl_temp"),
+        (["recipe", "--smooth_start=0"], "varies smooth_start"),
     ],
 )
 def test_mistakes_are_named(words, message):

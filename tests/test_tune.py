@@ -38,7 +38,7 @@ def test_the_command_searches_every_valid_point_and_its_winner_repeats():
         for groups in range(1, depth + 1)
         for tau in (0.1, 0.2, 0.3)
     ]
-    assert set(trials.status) == {"ok"} and "9 points were skipped" in done.out
+    assert set(trials.status) == {"ok"} and "settings conflict: 9." in done.out
 
     command("train", "--data=c.csv", "--config_files=t/best.yaml", "--out=r")
     result = nl.load("r").result
@@ -57,9 +57,9 @@ def test_a_search_is_seeded_and_resumes(algo, trials_here):
     assert search(trials=2, seed=1).trials.cl_temp[1] != first.cl_temp[1]
 
     trials_here.clear()
-    longer = search(trials=9, out="t").trials.drop(columns="seconds")
+    longer = search(trials=29, out="t").trials.drop(columns="seconds")
     pd.testing.assert_frame_equal(first, longer[:7])
-    assert sum(not asked.is_tested for asked in trials_here) == 2
+    assert sum(not asked.is_tested for asked in trials_here) == 22
 
 
 def test_bayesian_search_learns_where_to_look(trials_here, monkeypatch):
@@ -87,9 +87,14 @@ def test_a_diverged_trial_is_recorded_and_the_search_goes_on(trials_here):
     found = nl.tune(clicks(), **space("learning_rate choice [1e9,0.02]"), **QUICK)
     assert found.trials.status.tolist() == ["failed", "ok"]
     assert "diverged" in found.trials.error[0] and found.best["learning_rate"] == 0.02
+    nl.tune(
+        clicks(), out="t", **space("epochs choice [1,50]"), stopping_step=1, show_progress=False
+    )
+    assert pd.read_csv("t/trials.csv").epochs.tolist() == [1, 50]
     with pytest.raises(nl.UserError, match="No trial gave a result"):
-        nl.tune(clicks(), out="t", **space("learning_rate choice [1e9]"), **QUICK)
+        nl.tune(clicks(), out="t", overwrite=True, **space("learning_rate choice [1e9]"), **QUICK)
     assert pd.read_csv("t/trials.csv").status.tolist() == ["failed"]
+    assert not Path("t/best.yaml").exists()
 
 
 def test_the_choice_ignores_the_test_pairs_and_only_the_winner_sees_them(trials_here):
@@ -125,7 +130,15 @@ def test_it_tunes_recboles_own_models(trials_here):
 
 
 @pytest.mark.parametrize(
-    "model", [*MODEL_SETTINGS, "recbole:SGL", "recbole:ItemKNN", "recbole:NeuMF"]
+    "model",
+    [
+        *MODEL_SETTINGS,
+        "recbole:SGL",
+        *(
+            f"recbole:{name}"
+            for name in ("ItemKNN", "NeuMF", "SLIMElastic", "ADMMSLIM", "AsymKNN", "NCEPLRec")
+        ),
+    ],
 )
 def test_each_model_has_a_sound_space(model):
     everyday = spaces.everyday_space(resolve({"model": model}))
@@ -164,6 +177,9 @@ def test_a_space_as_people_save_it():
         ("cl_temp uniform 0.1,1", ["--algo=exhaustive"], "choice and quniform ranges only"),
         ("cl_temp choice [0.1,0.2]", ["--algo=exhaustive", "--trials=1"], "all 2 points"),
         ("cl_temp choice [0.1]", ["--algo=grid"], "for algo"),
+        ("cl_temp choice [0.1]", ["--cl_temp=0.2"], "varies cl_temp"),
+        ("eval_step choice [0,1]", [], "cannot be searched"),
+        ("cl_temp choice [0.1]", ["--eval_step=0"], "eval_step cannot be 0"),
         ("", [], "lists no setting"),
     ],
 )
@@ -201,6 +217,16 @@ def test_the_objective_survives_bad_points_and_sees_a_changed_file():
         )
 
 
+def test_the_objective_takes_recboles_quoted_lists_and_reads_a_frame_once(capsys):
+    objective = partial(nl.objective_function, data=clicks(seed=5))
+    quoted, plain = (
+        objective(QUICK | {"model": "NGCF", "hidden_size_list": sizes})
+        for sizes in ("[8,4]", [8, 4])
+    )
+    assert quoted == plain and quoted["best_valid_score"] > 0
+    assert capsys.readouterr().err.count("Read 1,680 rows") == 1
+
+
 def test_the_walk_climbs_one_key_at_a_time():
     ranges = {
         "a": spaces.Range("loguniform", [0, 6 * math.log(2)]),
@@ -214,6 +240,7 @@ def test_the_walk_climbs_one_key_at_a_time():
 
     assert auto.walk(ranges, {"a": 8, "b": 2}, merit) == {"a": 2, "b": 3}
     assert tried == [{}, {"a": 16}, {"a": 4}, {"a": 2}, {"a": 1}, {"a": 2, "b": 3}]
+    assert auto.walk(ranges, {"a": 0, "b": 3}, lambda point: point.get("a", 0)) == {"a": 64}
 
 
 def test_auto_ends_with_its_best_trial_and_resumes_without_searching(monkeypatch):

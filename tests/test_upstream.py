@@ -95,6 +95,16 @@ def test_one_stopping_rule_and_the_same_limits_hold_for_theirs_and_ours(model):
     assert not result(time_limit=1000, epochs=1)["capped"]
 
 
+def test_a_limit_ends_a_trainer_that_makes_several_passes_an_epoch():
+    result = nl.train(clicks(), model="recbole:RecVAE", max_steps=1, **QUIET).result
+    assert (result["epochs"], result["steps"]) == (1, 4)
+
+
+def test_our_recipe_is_reported_as_idle_for_their_models():
+    settings = resolve({"model": "recbole:BPR", "smooth_start": 2, "eval_batch_size": 99})
+    assert settings.idle == ["smooth_start"] and settings.values["eval_batch_size"] == 99
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

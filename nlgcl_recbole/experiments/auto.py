@@ -18,10 +18,13 @@ _STRIDE = 1 / 6
 
 
 def _step(span: Range, value: Any, direction: int) -> Any:
-    """The next value up or down, or `None` at the end of the choices."""
+    """The next value up or down, or `None` at the end of the range."""
     if span.kind == "loguniform":
         factor = math.exp(direction * _STRIDE * (span.numbers[1] - span.numbers[0]))
-        return float(f"{value * factor:.3g}") or None
+        low, high = span.values
+        # A default outside the range, such as 0, enters it at the near end.
+        moved = float(f"{min(max(value * factor, low), high):.3g}")
+        return moved if direction * moved > direction * value else None
     beyond = [choice for choice in span.values if direction * choice > direction * value]
     return min(beyond, key=lambda choice: direction * choice, default=None)
 

@@ -44,30 +44,36 @@ def compare(
     }
     options = check(LabSettings, asked)
     lineup = Lineup(models, request.layers_of(data, config_files, settings))
-    if options.trials and not lineup.shared.values["eval_step"]:
-        raise UserError("--trials chooses on validation data, so eval_step cannot be 0.")
+    if options.trials:
+        request.require_validation(lineup.shared)
     request.mention_idle(lineup.shared)
 
     from nlgcl_recbole.experiments.lab import open_lab
 
-    with open_lab("compare", data, lineup.shared, options, out, lineup.given) as lab:
+    with open_lab("compare", data, lineup.shared, options, out, lineup.plan) as lab:
         from nlgcl_recbole.reports.comparison import Comparison
 
         rule = lineup.stopping_rule(lab.settled)
         ruled = {model: [*layers, rule] for model, layers in lineup.layers.items()}
-        variants = {m: (_tuned(lab, layers, options.trials), layers) for m, layers in ruled.items()}
-        entries = lab.test({**variants}, options.seeds)
-        comparison = Comparison(entries, lab.described, options.trials)
+        found = {m: _tuned(lab, layers, options.trials) for m, layers in ruled.items()}
+        entries = lab.test(
+            {m: (found[m] or {}, layers) for m, layers in ruled.items()}, options.seeds
+        )
+        tuned = {model for model, point in found.items() if point is not None}
+        comparison = Comparison(entries, lab.described, options.trials, tuned)
         if out is not None:
             comparison.write(Path(out))
     return comparison
 
 
-def _tuned(lab: "Lab", layers: Sequence[Mapping[str, Any]], trials: int | None) -> dict[str, Any]:
-    if not trials:
-        return {}
+def _tuned(
+    lab: "Lab", layers: Sequence[Mapping[str, Any]], trials: int | None
+) -> dict[str, Any] | None:
+    """The best changes to the model's settings, or `None` if there was no search."""
+    space = spaces.everyday_space(resolve(*layers))
+    if not trials or not space:
+        return None
     from nlgcl_recbole.experiments.search import Search
 
-    space = spaces.everyday_space(resolve(*layers))
     best = Search(lab, layers, space, "bayes", trials).run(with_defaults=True)
-    return best.point if best else {}
+    return best.point if best else None

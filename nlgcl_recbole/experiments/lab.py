@@ -43,11 +43,6 @@ class Lab:
         values = settings.values | self._fixed | {"show_progress": False}
         return values | rules.derive(values, *self.split.statistics)
 
-    def trial(
-        self, label: str, settings: Settings, *, is_tested: bool, probe: Probe | None = None
-    ) -> Trial:
-        return Trial(label, self.settled(settings), is_tested, probe)
-
     def run(self, trials: Sequence[Trial]) -> list[Outcome]:
         """In the order given. A stored trial is not run again, but a failed one is."""
         distinct = {trial.key: trial for trial in reversed(trials)}
@@ -72,17 +67,16 @@ class Lab:
         """Each variant under each seed."""
         from nlgcl_recbole.reports.entries import Entry
 
-        names, trials = [], []
+        trials = []
         for name, (point, layers) in variants.items():
             for seed in range(self.first_seed, self.first_seed + seeds):
                 settings = resolve(*layers, point, {"seed": seed % 2**32})
                 trials.append(
-                    self.trial(f"{name}, seed {seed}", settings, is_tested=True, probe=probe)
+                    Trial(f"{name}, seed {seed}", self.settled(settings), True, probe, name)
                 )
-                names.append(name)
         return [
-            Entry(name, trial.settings, variants[name][0], outcome.facts, outcome.arrays)
-            for name, trial, outcome in zip(names, trials, self.run(trials), strict=True)
+            Entry(t.group, t.settings, variants[t.group][0], outcome.facts, outcome.arrays)
+            for t, outcome in zip(trials, self.run(trials), strict=True)
         ]
 
     def _say(self, trial: Trial, outcome: Outcome, ending: str = "") -> None:
@@ -115,8 +109,9 @@ def open_lab(
             stack.enter_context(store.claimed())
         source = request.source_of(data, settings)
         request.import_recbole()
+        may_use_gpu = values["device"] != "cpu" and bool(values["device"] or values["use_gpu"])
         place = (
-            Cluster(options.ray, options.workers, values["threads"], values["device"])
+            Cluster(options.ray, options.workers, values["threads"], may_use_gpu)
             if options.ray
             else Processes(options.workers or 1, values["threads"])
         )

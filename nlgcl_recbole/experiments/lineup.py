@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from nlgcl_recbole.host.errors import UserError, suggestion
+from nlgcl_recbole.host import properties
+from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
 from nlgcl_recbole.host.schema import DataSettings, RunSettings, TrainingSettings, listed
 from nlgcl_recbole.host.settings import Settings, check, keys_of, model_name, presets_of, resolve
@@ -19,7 +20,9 @@ class Lineup:
 
     def __init__(self, models: str | Sequence[str], layers: Sequence[Mapping[str, Any]]) -> None:
         asked = [name for name in listed(models) if name]
-        every = [n for name in asked for n in (MODEL_SETTINGS if name == "all" else [name])]
+        every = [
+            n for name in asked for n in (MODEL_SETTINGS if str(name).lower() == "all" else [name])
+        ]
         self.models = list(dict.fromkeys(map(model_name, every)))
         if not self.models:
             raise UserError("Name the models to compare, as in --models NLGCL,SGL.")
@@ -30,7 +33,13 @@ class Lineup:
         }
         checked = [resolve(*own) for own in self.layers.values()]
         self.shared = checked[0]
-        self.given = {key: value for layer in layers for key, value in layer.items()}
+        # What a later sitting must keep. One model's own keys may change, as when it has failed.
+        given, usual = (
+            {k: v for layer in layers for k, v in layer.items()},
+            properties.ours("overall"),
+        )
+        usual = properties.recboles("overall") | usual
+        self.plan = {k: v for k, v in given.items() if "." not in k and str(v) != str(usual.get(k))}
 
     def stopping_rule(self, settled: Callable[[Settings], Mapping[str, Any]]) -> dict[str, Any]:
         """Where the models' own rules differ, all get the most generous."""
@@ -65,11 +74,8 @@ class Lineup:
         return key in self._keys[model] or not any(key in keys for keys in self._keys.values())
 
     def _owner(self, name: str, key: str) -> str:
-        owner = next((m for m in self.models if m.casefold() == name.casefold()), None)
-        if owner is None:
-            raise UserError(
-                f"{name}.{key} names no model of this comparison.{suggestion(name, self.models)}"
-            )
+        if (owner := model_name(name)) not in self.models:
+            raise UserError(f"{name}.{key} names no model of this comparison.")
         if key in _SHARED:
             raise UserError(f"{key} is the same for every model: set it without `{name}.`")
         return owner

@@ -6,7 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import joblib
+
 from nlgcl_recbole.experiments import request
+from nlgcl_recbole.experiments.spaces import unquoted
 from nlgcl_recbole.experiments.splits import Data, Split
 from nlgcl_recbole.experiments.trial import Trial, run_here
 from nlgcl_recbole.host import rules
@@ -20,14 +23,19 @@ from nlgcl_recbole.training.stopping import sign_of
 _prepared: dict[str, Split] = {}
 
 
+def _stamp(table: Any) -> Any:
+    """It changes when the table does."""
+    if isinstance(table, Path):
+        return table.resolve(), table.stat().st_mtime_ns, table.stat().st_size
+    return joblib.hash(table)
+
+
 def _split(data: request.Table, settings: Settings) -> Split:
     source, values = request.source_of(data, settings), settings.values
-    stamps = [
-        (t, t.stat().st_mtime_ns, t.stat().st_size) for t in source.tables if isinstance(t, Path)
-    ]
+    stamps = [_stamp(table) for table in source.tables]
     keys = (*DataSettings.model_fields, "seed", "split_seed")
     facts = json.dumps([stamps, [values[key] for key in keys]], default=str)
-    if facts not in _prepared or not stamps:
+    if facts not in _prepared:
         _prepared.clear()
         _prepared[facts] = Data.for_any_model(values, source).split()
     return _prepared[facts]
@@ -44,7 +52,11 @@ def objective_function(
     It never reads the test pairs, so `test_result` is empty. Settings that conflict, and a training
     that fails, get the worst possible score. Bind `data` with `functools.partial` to use a table.
     """
-    layers = request.layers_of(data, config_file_list, config_dict or {})
+    point = {
+        key: value if key in DataSettings.model_fields else unquoted(value)
+        for key, value in (config_dict or {}).items()
+    }
+    layers = request.layers_of(data, config_file_list, point)
     try:
         settings = resolve(*layers)
     except Conflict as error:
@@ -53,6 +65,7 @@ def objective_function(
         ]
         values, facts = resolve(*measure).values, {"error": str(error)}
     else:
+        request.require_validation(settings)
         split = _split(data, settings)
         values = settings.values | rules.derive(settings.values, *split.statistics)
         facts = run_here(Trial("", values | {"show_progress": False}, False), split).facts

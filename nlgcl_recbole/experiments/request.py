@@ -1,7 +1,7 @@
 """What every verb that trains does first, before anything heavy is imported."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -32,9 +32,21 @@ def layers_of(
     return layers
 
 
+def require_validation(settings: Settings) -> None:
+    if not settings.values["eval_step"]:
+        raise UserError("A search chooses on validation data, so eval_step cannot be 0.")
+
+
+def refuse_varied(keys: Iterable[str], settings: Mapping[str, Any], by: str) -> None:
+    """A value in a config file gives way without a word, since such a file serves many runs."""
+    for key in keys:
+        if key in settings:
+            raise UserError(f"{by} varies {key}, so it cannot be set.")
+
+
 def mention_idle(settings: Settings) -> None:
     if settings.idle:
-        console.print(f"These keys have no effect outside RecBole: {', '.join(settings.idle)}")
+        console.print(f"These keys have no effect here: {', '.join(settings.idle)}")
 
 
 def import_recbole() -> None:

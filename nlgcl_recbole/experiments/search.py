@@ -21,6 +21,8 @@ from nlgcl_recbole.training.stopping import sign_of
 Point = dict[str, Any]
 # After this many draws in a row that are invalid or were tried, the space counts as used up.
 _MOST_REDRAWS = 200
+# hyperopt's own 20 would be most of a short search. It is fixed, so that a search can be extended.
+_RANDOM_FIRST = 6
 
 
 class Tried(NamedTuple):
@@ -43,27 +45,19 @@ class Search(HyperTuning):
         by_kind: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for key, (kind, numbers) in space.items():
             by_kind[kind][key] = numbers
-        # hyperopt's own 20 random trials would be most of a short search.
-        informed = partial(
-            hyperopt.tpe.suggest, n_startup_jobs=min(max(4, trials // 4), 20), verbose=False
-        )
+        informed = partial(hyperopt.tpe.suggest, n_startup_jobs=_RANDOM_FIRST, verbose=False)
         suggest = informed if algo == "bayes" else "random"
         super().__init__(
             None, params_dict=by_kind or {"choice": {}}, algo=suggest, max_evals=trials
         )
-        self.lab, self.layers, self.ranges, self.is_exhaustive = (
-            lab,
-            layers,
-            space,
-            algo == "exhaustive",
-        )
-        self.is_adaptive = algo == "bayes"
+        self.lab, self.layers, self.ranges = lab, layers, space
+        self.is_exhaustive, self.is_adaptive = algo == "exhaustive", algo == "bayes"
         values = resolve(*layers).values
         self.name, self.sign = values["model"], sign_of(values["valid_metric"])
         self.random = np.random.default_rng(values["seed"])
         self.domain, self.record = hyperopt.Domain(None, self.space), hyperopt.Trials()
         self.tried: list[Tried] = []
-        self.skipped = 0
+        self.skipped: set[str] = set()
         # hyperopt's entries for each trial that has been handed out.
         self._entries: dict[str, list[Any]] = {}
 
@@ -93,9 +87,8 @@ class Search(HyperTuning):
 
     def _trial(self, point: Point) -> Trial:
         shown = " ".join(f"{key}={value}" for key, value in point.items()) or "with its defaults"
-        trial = self.lab.trial(
-            f"{self.name} {shown}", resolve(*self.layers, point), is_tested=False
-        )
+        values = self.lab.settled(resolve(*self.layers, point))
+        trial = Trial(f"{self.name} {shown}", values, is_tested=False)
         self._entries.setdefault(trial.key, [])
         return trial
 
@@ -105,7 +98,7 @@ class Search(HyperTuning):
         with suppress(Conflict):
             trial = self._trial(point)
             return trial if len(self._entries) > known else None
-        self.skipped += 1
+        self.skipped.add(str(point))
         return None
 
     def _grid(self) -> Iterator[tuple[Point, Trial]]:

@@ -17,7 +17,7 @@ from nlgcl_recbole.host.settings import Settings, keys_of, resolve
 _NUMBERS = {"uniform": 2, "loguniform": 2, "quniform": 3}
 # Trials must share their data, and the measure that ranks them.
 _FIXED = {*DataSettings.model_fields, *RunSettings.model_fields, "valid_metric", "valid_users"}
-_FIXED |= {"metrics", "topk", "tail_ratio"}
+_FIXED |= {"metrics", "topk", "tail_ratio", "eval_step"}
 _MOST_POINTS = 100_000
 
 
@@ -50,17 +50,19 @@ def _range(kind: str, text: str) -> Range:
     if kind == "choice":
         if not isinstance(numbers, list | tuple) or not numbers:
             raise ValueError
-        return Range(kind, [_choice(value) for value in numbers])
+        return Range(kind, [unquoted(value) for value in numbers])
     low, high, *step = numbers = [float(number) for number in numbers]
     if len(numbers) != _NUMBERS[kind] or not low < high < math.inf or min(step, default=1) <= 0:
         raise ValueError
     return Range(kind, numbers)
 
 
-def _choice(value: Any) -> Any:
+def unquoted(value: Any) -> Any:
     """RecBole's files quote a list, as in `['[64,64]', '[128,128]']`."""
     is_quoted = isinstance(value, str) and value.startswith(("[", "{"))
-    return ast.literal_eval(value) if is_quoted else value
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(value) if is_quoted else value
+    return value
 
 
 def read_space(path: Path) -> Space:
@@ -104,6 +106,8 @@ def named_space(name: str | os.PathLike) -> Space:
 def everyday_space(settings: Settings) -> Space:
     """Our space for the model, without the keys that the user has set."""
     model = settings.values["model"]
+    if model in ("recbole:Pop", "recbole:Random"):
+        return {}
     # RecBole-GNN's SimGCL sums its contrast, and so needs other weights than ours.
     names = model.replace(":", "-"), model.rpartition(":")[2], "other"
     space = read_space(next(file for file in map(_our_file, names) if file.exists()))
@@ -124,7 +128,7 @@ def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> None:
         for value in values:
             with suppress(Conflict):
                 if key in resolve(*layers, {key: value}).idle:
-                    raise UserError(f"{key} cannot be searched: it has no effect outside RecBole.")
+                    raise UserError(f"{key} cannot be searched: it has no effect here.")
 
 
 def size(space: Space) -> float:

@@ -1,7 +1,6 @@
 """`study`: each of the paper's questions as a set of variants, trained and tested alike."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ from nlgcl_recbole.experiments.lineup import Lineup
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import Conflict, UserError, suggestion
 from nlgcl_recbole.host.schema import LabSettings
-from nlgcl_recbole.host.settings import check, resolve
+from nlgcl_recbole.host.settings import check, model_name, resolve
 
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.lab import Lab, Layers, Variants
@@ -37,26 +36,32 @@ def study(
     options = check(
         LabSettings, {"seeds": seeds, "workers": workers, "ray": ray, "overwrite": overwrite}
     )
-    design = _design(name, models, settings)
     layers = request.layers_of(data, config_files, settings)
+    design = _design(name, settings)
+    is_other = "model" in settings or any(
+        model_name(x.get("model", "NLGCL")) != "NLGCL" for x in layers
+    )
+    if is_other or (models and "models" not in design):
+        raise UserError("Only uniformity and sparsity take other models than NLGCL, with --models.")
     lineup = Lineup(models or design.get("models", "NLGCL"), [design.get("base", {}), *layers])
     request.mention_idle(lineup.shared)
 
     from nlgcl_recbole.experiments import probes
     from nlgcl_recbole.experiments.lab import open_lab
 
-    with open_lab(f"study {name}", data, lineup.shared, options, out, lineup.given) as lab:
+    with open_lab(f"study {name}", data, lineup.shared, options, out, lineup.plan) as lab:
         from nlgcl_recbole.reports.studies import Study
 
         probe = getattr(probes, design["probe"]) if "probe" in design else None
-        entries = lab.test(_variants(design, lineup, lab), options.seeds, probe)
-        found = Study(name, design, entries, lab.described)
+        variants, omitted = _variants(design, lineup, lab)
+        entries = lab.test(variants, options.seeds, probe)
+        found = Study(name, design, entries, lab.described, omitted)
         if out is not None:
             found.write(Path(out))
     return found
 
 
-def _design(name: str, models: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+def _design(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     designs = properties.ours("studies")
     if name not in designs:
         raise UserError(
@@ -64,37 +69,42 @@ def _design(name: str, models: Any, settings: Mapping[str, Any]) -> dict[str, An
             + suggestion(name, designs)
         )
     design = designs[name]
-    if "model" in settings or (models and "models" not in design):
-        raise UserError("Only uniformity and sparsity take other models than NLGCL, with --models.")
     if "grid" in design:
         (down, rows), (across, columns) = design["grid"].items()
         points = [{down: row, across: column} for row in rows for column in columns]
         design["variants"] = {", ".join(f"{k}={v}" for k, v in p.items()): p for p in points}
-    for point in design.get("variants", {}).values():
-        if clash := [key for key in point if key in settings and key not in design.get("free", ())]:
-            raise UserError(f"The study {name} varies {clash[0]}, so it cannot be set.")
+    groups = design.get("variants", design.get("parts", {})).values()
+    varied = [key for keys in groups for key in keys if key not in design.get("free", ())]
+    request.refuse_varied(varied, settings, f"The study {name}")
     return design
 
 
-def _variants(design: Mapping[str, Any], lineup: Lineup, lab: "Lab") -> "Variants":
+def _variants(
+    design: Mapping[str, Any], lineup: Lineup, lab: "Lab"
+) -> tuple["Variants", dict[str, str]]:
+    """Also those that the settings rule out, each with the reason."""
     if "models" in design:
         rule = lineup.stopping_rule(lab.settled)
-        return {model: ({}, [*layers, rule]) for model, layers in lineup.layers.items()}
+        return {model: ({}, [*layers, rule]) for model, layers in lineup.layers.items()}, {}
     layers = lineup.layers["NLGCL"]
     variants: Variants = {}
     points = _recipe(design["parts"], layers, lab) if "parts" in design else design["variants"]
+    omitted = {}
     for label, point in points.items():
-        with suppress(Conflict):
+        try:
             resolve(*layers, point)
             variants[label] = point, layers
-    return variants
+        except Conflict as conflict:
+            omitted[label] = str(conflict).removeprefix("Bad settings: ")
+    return variants, omitted
 
 
 def _recipe(parts: Mapping[str, list[str]], layers: "Layers", lab: "Lab") -> dict[str, Any]:
     """From `fast`, each part in turn gets `paper`'s values; from another preset, `fast`'s."""
-    preset = resolve(*layers).values["preset"]
+    own = resolve(*layers).values
+    preset = own["preset"]
     word, other = ("without", "paper") if preset == "fast" else ("with", "fast")
-    values = lab.settled(resolve({"preset": other}))
+    values = lab.settled(resolve({"preset": other, "dataset": own["dataset"]}))
     return {preset: {}} | {
         f"{word} {part}": {k: values[k] for k in keys} for part, keys in parts.items()
     }

@@ -35,8 +35,8 @@ def train(
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
     layers = request.layers_of(data, config_files, settings)
     checked = resolve(*layers)
-    if auto and not checked.values["eval_step"]:
-        raise UserError("--auto chooses on validation data, so eval_step cannot be 0.")
+    if auto:
+        request.require_validation(checked)
 
     from nlgcl_recbole.serving.folder import RunFolder
 
@@ -45,6 +45,8 @@ def train(
         earlier = folder.read_progress() if folder and resume else None
         if earlier:
             checked, refit = resolve(earlier.plan["given"], *layers), refit or earlier.plan["refit"]
+            if auto and not earlier.plan.get("auto"):
+                raise UserError(f"{out} was begun without --auto. To start again, use --overwrite.")
             if data is None and not checked.values["dataset"]:
                 data = earlier.plan["path"]
                 if earlier.plan["from_frame"]:

@@ -38,6 +38,8 @@ class Trial:
     settings: dict[str, Any]
     is_tested: bool
     probe: Probe | None = None
+    # A process serves one group alone, so that its peak memory is that group's.
+    group: str = ""
 
     @cached_property
     def key(self) -> str:
@@ -96,6 +98,7 @@ def _warm_up(settings: dict[str, Any], split: "Split") -> None:
     from nlgcl_recbole.training.choice import make_config, make_trainer
 
     brief: dict[str, Any] = {"max_steps": 1, "smooth_rounds": 1, "valid_users": 8}
+    brief["warm_up_step"] = 0
     if upstream.is_upstream(settings["model"]):
         # The model itself may be costly to build, whatever the pairs.
         brief |= {"model": "recbole:BPR", "embedding_size": 8}

@@ -36,17 +36,19 @@ def tune(
     asked = {"algo": algo, "trials": trials, "workers": workers, "ray": ray, "overwrite": overwrite}
     options, layers = check(LabSettings, asked), request.layers_of(data, config_files, settings)
     checked = resolve(*layers)
+    if not isinstance(params_file, str | Path | None):
+        raise UserError("params_file must be the path of a .hyper file.")
     space = spaces.named_space(params_file) if params_file else spaces.everyday_space(checked)
     if not space:
         raise UserError(
-            "You have set every key of the usual space. Give another with --params_file."
+            "The usual space has no key left to search. Give another with --params_file."
         )
-    if not checked.values["eval_step"] or options.trials == 0:
-        raise UserError(
-            "A search needs trials and validation: neither trials nor eval_step can be 0."
-        )
+    if options.trials == 0:
+        raise UserError("A search needs at least one trial.")
+    request.require_validation(checked)
+    request.refuse_varied(space, settings, "The search")
     spaces.check_space(space, layers)
-    algo, budget = _method(space, options)
+    algo, budget = _method(space, options, is_everyday=not params_file)
     request.mention_idle(checked)
 
     from nlgcl_recbole.experiments.lab import open_lab
@@ -65,9 +67,9 @@ def tune(
         if best:
             (winner,) = lab.test({"the winner": (best.point, layers)}, 1)
             chosen = _reproducing(layers, best.point, best.outcome.facts["config"])
-        method = f"{len(entries)} trials of {'Bayesian' if algo == 'bayes' else algo} search."
+        method = f"Search: {algo}. Trials: {len(entries)}."
         if search.skipped:
-            method += f" {search.skipped} points were skipped, because their settings conflict."
+            method += f" Points skipped because their settings conflict: {len(search.skipped)}."
         tuning = Tuning(entries, list(space), winner, chosen, lab.described, method)
         if out is not None:
             tuning.write(Path(out))
@@ -76,9 +78,9 @@ def tune(
     return tuning
 
 
-def _method(space: spaces.Space, options: LabSettings) -> tuple[str, int]:
+def _method(space: spaces.Space, options: LabSettings, is_everyday: bool) -> tuple[str, int]:
     size, trials = spaces.size(space), options.trials
-    algo = options.algo or ("exhaustive" if size <= (trials or 1000) else "bayes")
+    algo = options.algo or ("bayes" if is_everyday or size > (trials or 1000) else "exhaustive")
     if algo != "exhaustive":
         return algo, trials or _USUAL_TRIALS
     points = len(spaces.grid(space))
@@ -98,5 +100,5 @@ def _reproducing(
     return {key: used[key] for key in ("model", "preset", "seed", "threads")} | {
         key: value
         for key, value in given.items()
-        if key != "show_progress" and (key, value) != ("dataset", None)
+        if key not in ("show_progress", "threads") and (key, value) != ("dataset", None)
     }

@@ -36,35 +36,35 @@ def _serve(parent: int) -> None:
 class Processes:
     """Each worker is a pool of one, so that a crash takes one trial with it.
 
-    It is replaced for each model, whose peak memory is then that of its process.
+    It is replaced for each group of trials.
     """
 
     def __init__(self, count: int, threads: int | None) -> None:
         import torch
 
         self.count, self.threads = count, threads or max(1, torch.get_num_threads() // count)
-        self._pools: dict[int, tuple[Any, Any]] = {}
+        self._pools: dict[int, tuple[str, Any]] = {}
         self._lock, self._is_closed = Lock(), False
 
-    def _pool(self, purpose: Any) -> Any:
+    def _pool(self, group: str) -> Any:
         from loky import ProcessPoolExecutor
 
         with self._lock:
             if self._is_closed:
                 raise BrokenExecutor
             served, pool = self._pools.get(get_ident(), (None, None))
-            if served != purpose:
+            if served != group:
                 if pool:
                     pool.shutdown(kill_workers=True)
                 pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),))
-                self._pools[get_ident()] = purpose, pool
+                self._pools[get_ident()] = group, pool
             return pool
 
     def run(self, trial: "Trial", split: "Split") -> "Outcome":
         from nlgcl_recbole.experiments.trial import Outcome, run_trial
 
         try:
-            pool = self._pool((trial.settings["model"], trial.is_tested))
+            pool = self._pool(trial.group)
             return pool.submit(run_trial, trial, split.checksum, split.packed).result()
         except BrokenExecutor:
             with self._lock:
@@ -89,7 +89,7 @@ class Cluster:
     """Ray places the trials, shares out the GPUs, and runs a lost worker's trial again."""
 
     def __init__(
-        self, address: str, count: int | None, threads: int | None, device: str | None
+        self, address: str, count: int | None, threads: int | None, may_use_gpu: bool
     ) -> None:
         import ray
 
@@ -101,17 +101,19 @@ class Cluster:
         try:
             if self._is_ours:
                 ray.init(address, logging_level="error", log_to_driver=False)
-        except (ConnectionError, ValueError, OSError) as error:
+        except (ray.exceptions.RayError, RuntimeError, ValueError, OSError) as error:
             raise UserError(f"Cannot reach the Ray cluster at {address}: {error}") from None
         held = ray.cluster_resources()
-        gpus = int(held.get("GPU", 0) > 0 and device != "cpu")
+        gpus = int(held.get("GPU", 0) > 0 and may_use_gpu)
         self.threads = threads or 1
-        if self.threads > max(node["Resources"].get("CPU", 0) for node in ray.nodes()):
+        if self.threads > max(
+            node["Resources"].get("CPU", 0) for node in ray.nodes() if node["Alive"]
+        ):
             self.close()
             raise UserError(f"No node of the cluster has {self.threads} CPUs: lower --threads.")
         self.count = count or int(held["GPU"] if gpus else held["CPU"] // self.threads)
         needs: dict[str, Any] = {"num_cpus": self.threads, "num_gpus": gpus, "max_retries": 3}
-        # A tested run reports its peak memory, so its process serves no other.
+        # A tested run reports its peak memory, so its process ends with it.
         self._tasks = {
             is_tested: ray.remote(**needs, max_calls=int(is_tested))(run_trial)
             for is_tested in (False, True)

@@ -80,7 +80,8 @@ def _schemas(model: str) -> tuple[type[Checked], ...]:
 
 def keys_of(model: str) -> set[str]:
     """The settings that bear on a run of this model."""
-    return {key for schema in _schemas(model) for key in schema.model_fields}
+    keys = {key for schema in _schemas(model) for key in schema.model_fields}
+    return keys - upstream.IDLE_KEYS if upstream.is_upstream(model) else keys
 
 
 def check(schema: type[S], values: Mapping[str, Any]) -> S:
@@ -147,10 +148,17 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
     values = stock | {"dataset": None} | model_defaults(model, given.get("preset"))
     entry = properties.dataset_entry(str(given.get("dataset")))
     entry.pop("catalogue", None)
-    values |= entry.pop("presets", {}).get(values["preset"], {}) | entry
+    # A data set's presets hold what the paper chose for NLGCL, which says nothing of a baseline.
+    presets = entry.pop("presets", {})
+    values |= (presets.get(values["preset"], {}) if model == "NLGCL" else {}) | entry
 
     used = keys_of(model)
-    _refuse_unknown(given, used | {*values, "config_files"})
+    known = used | {*values, "config_files"}
+    for key in given.keys() - known:
+        if any(key in schema.model_fields for schema in MODEL_SETTINGS.values()):
+            own = ", ".join(_schemas(model)[-1].model_fields)
+            raise UserError(f"Unknown setting {key} for {model}, whose own are {own}.")
+    _refuse_unknown(given, known)
     for key, value in given.items():
         if key in UNSUPPORTED_KEYS and value != stock[key]:
             raise UserError(f"{key} cannot be set: {UNSUPPORTED_KEYS[key]}.")

@@ -15,6 +15,8 @@ from nlgcl_recbole.host.schema import COMMON_SETTINGS, Checked, Number, listed
 HOSTS = ("recbole", "recbole_gnn")
 # What stands in the place of a preset: the model's own defaults.
 PRESET = "stock"
+# Parts of our own training, which a stock trainer lacks.
+IDLE_KEYS = {"smooth_start", "smooth_rounds", "average_decay", "backend"}
 
 
 def is_upstream(model: str) -> bool:
@@ -55,7 +57,8 @@ def find(model: str) -> str:
 def _own_values(model: str) -> dict[str, Any]:
     """RecBole-GNN lays its file over RecBole's of the same name."""
     host, _, name = model.partition(":")
-    values = {"require_pow": properties.recboles("overall")["require_pow"]}
+    overall = properties.recboles("overall")
+    values = {key: overall[key] for key in ("require_pow", "eval_batch_size")}
     for folder in map(_folder, HOSTS[: HOSTS.index(host) + 1]):
         if folder and (file := folder / f"properties/model/{name}.yaml").exists():
             values |= properties.read_yaml(file)

@@ -57,6 +57,7 @@ class GeneralGraphRecommender(GeneralRecommender):
             for n in (self.n_users, self.n_items)
         )
         self._first_rows = [table[1].tolist() for table in self.tables]
+        self._epoch = -1
         self._vectors: tuple[Any, tuple[Tensor, Tensor]] | None = None
 
     @cached_property
@@ -139,8 +140,12 @@ class GeneralGraphRecommender(GeneralRecommender):
             self.training = was_training
         return self._vectors[1]
 
-    def train(self, mode: bool = True) -> Self:
+    def train(self, mode: bool = True, epoch: int | None = None) -> Self:
+        """A stock trainer names no epoch, but calls this once before each."""
         self._vectors = None
+        if mode:
+            self._epoch = self._epoch + 1 if epoch is None else epoch
+            self.begin_epoch(self._epoch)
         return super().train(mode)
 
     def predict(self, interaction: Interaction) -> Tensor:

@@ -28,10 +28,10 @@ class Comparison(Runs):
     """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text."""
 
     def __init__(
-        self, entries: Sequence[Entry], data: Mapping[str, Any], trials: int | None
+        self, entries: Sequence[Entry], data: Mapping[str, Any], trials: int | None, tuned: set[str]
     ) -> None:
         super().__init__(entries, data)
-        self.trials, self.results = trials, frame(entries, "model")
+        self.trials, self.tuned, self.results = trials, tuned, frame(entries, "model")
         self.reference = "NLGCL" if "NLGCL" in self.runs else entries[0].name
 
     @cached_property
@@ -87,6 +87,8 @@ class Comparison(Runs):
             if settings["eval_step"]
             else f"Training takes {settings['epochs']} epochs, with no validation."
         )
+        if steps := settings["max_steps"]:
+            stopping += f" No model takes more than {steps:,} steps, whatever its batch."
         tuning = (
             f"Each model had {self.trials} trials on the validation pairs."
             if self.trials
@@ -99,8 +101,10 @@ class Comparison(Runs):
         remarks = []
         for model, runs in self.runs.items():
             said = self.mishaps(model)
-            if self.trials and model in self.ended:
+            if model in self.tuned:
                 said.append(f"tuning chose {shown_point(runs[0].point)}.")
+            elif self.trials and model in self.ended:
+                said.append("not tuned, because its space has no key left to search.")
             if model in self._rivals and (
                 won := [k for k in self.metrics if self._beats(model, k)]
             ):

@@ -35,7 +35,11 @@ def page(title: str, lead: Sequence[str], blocks: Sequence[Table | Figure]) -> s
     return template.render(title=title, lead=lead, blocks=shown)
 
 
-def write_files(folder: Path, contents: Mapping[str, str | bytes]) -> None:
-    with replacing_all(*(folder / name for name in contents)) as partials:
-        for partial, content in zip(partials, contents.values(), strict=True):
+def write_files(folder: Path, contents: Mapping[str, str | bytes | None]) -> None:
+    """`None` stands for a file that has no content now, and must not stay from an earlier time."""
+    present = {name: content for name, content in contents.items() if content is not None}
+    with replacing_all(*(folder / name for name in present)) as partials:
+        for partial, content in zip(partials, present.values(), strict=True):
             partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    for name in contents.keys() - present.keys():
+        (folder / name).unlink(missing_ok=True)

@@ -51,9 +51,10 @@ class Study(Runs):
         design: Mapping[str, Any],
         entries: Sequence[Entry],
         data: Mapping[str, Any],
+        omitted: Mapping[str, str],
     ) -> None:
         super().__init__(entries, data)
-        self.name, self.design = name, design
+        self.name, self.design, self.omitted = name, design, omitted
         chosen = entries[0].settings["valid_metric"].lower()
         self.metric = chosen if chosen in self.metrics else next(iter(self.metrics), chosen)
         self.probed = [key for key in _PROBED if any(key in entry.arrays for entry in entries)]
@@ -102,6 +103,7 @@ class Study(Runs):
         ]
         header += ["Seconds an epoch", "Total seconds"]
         notes = [f"Test accuracy. {self.spread}, on one split."]
+        notes += [f"{label}: left out. {why}" for label, why in self.omitted.items()]
         notes += [_GEOMETRY] if "alignment" in self.probed else []
         notes += [f"{label}: {line}" for label in self.runs for line in self.mishaps(label)]
         main = Table(self.design["question"], header, [row(label) for label in self.runs], notes)
@@ -123,12 +125,14 @@ class Study(Runs):
         return tables
 
     def write(self, folder: Path) -> None:
-        contents: dict[str, str | bytes] = {"results.csv": self.results.to_csv(index=False)}
-        blocks: list[Any] = list(self.tables)
-        if self.ended:
-            blocks.insert(0, figure := getattr(study_figures, self.design["figure"])(self))
-            contents |= {f"{self.name}.{kind}": rendered(figure, kind) for kind in ("png", "pdf")}
-        if "coverage" in self.probed:
-            contents["strata.csv"] = self.strata.to_csv(index=False)
+        figure = getattr(study_figures, self.design["figure"])(self) if self.ended else None
+        blocks = [figure, *self.tables] if figure else self.tables
+        contents: dict[str, str | bytes | None] = {"results.csv": self.results.to_csv(index=False)}
+        contents |= {
+            f"{self.name}.{kind}": figure and rendered(figure, kind) for kind in ("png", "pdf")
+        }
+        contents["strata.csv"] = (
+            self.strata.to_csv(index=False) if "coverage" in self.probed else None
+        )
         title = f"The study {self.name} on {self.data['name']}"
         write_files(folder, contents | {"report.html": page(title, [about(self.data)], blocks)})

@@ -47,7 +47,8 @@ class Tuning:
         }
         if entry.status != "failed":
             row[f"valid_{self.metric.lower()}"] = entry.facts["score"]
-            row |= {key: entry.facts[key] for key in ("epochs", "best_epoch", "seconds")}
+            row["last_epoch"] = entry.facts["epochs"]
+            row |= {key: entry.facts[key] for key in ("best_epoch", "seconds")}
         return row
 
     def _ranking(self, most: int | None = None) -> Table:
@@ -97,9 +98,6 @@ class Tuning:
             "report.html": page(
                 title, [about(self.data)], [*self._tested(), figure, self._ranking()]
             ),
+            "best.yaml": yaml.safe_dump(self.best, sort_keys=False) if self.best else None,
         }
-        write_files(
-            folder,
-            contents
-            | ({"best.yaml": yaml.safe_dump(self.best, sort_keys=False)} if self.best else {}),
-        )
+        write_files(folder, contents)

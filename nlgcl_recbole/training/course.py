@@ -111,8 +111,10 @@ class Course(ABC):
         """Between epochs: the steps still to take if validation improves no more."""
         if self.is_capped:
             return 0
-        left = max(0, self.stopping.last_epoch - self.epoch) * steps_an_epoch
-        return min(left, self.settings.max_steps - self.steps) if self.settings.max_steps else left
+        left = (self.stopping.last_epoch - self.epoch) * steps_an_epoch
+        if self.settings.max_steps:
+            left = min(left, self.settings.max_steps - self.steps)
+        return max(0, left)
 
     def _end_epoch(
         self, loss: float, began: float, validate: Validator | None, steps_an_epoch: int

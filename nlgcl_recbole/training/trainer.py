@@ -93,8 +93,7 @@ class Trainer(Course):
     def _train_epoch(self, batches: Batches, progress: TrainingProgress) -> float:
         model, clipping = self.model, self.settings.clip_grad_norm
         left = self._steps_left(len(batches))
-        model.train()
-        model.begin_epoch(self.epoch)
+        model.train(epoch=self.epoch)
         self.epoch += 1
         losses: list[float] = []
         total, started = self.steps + left, time.perf_counter()

@@ -130,14 +130,15 @@ class UpstreamTrainer(Course):
             # Its one epoch counts, or does nothing: to cut it short would save nothing.
             self.settings.time_limit = self.settings.max_steps = None
 
-        began, first_step, total = time.perf_counter(), 0, 0
+        began, total = time.perf_counter(), 0
 
         def paced(loader: Any) -> Iterator[Any]:
             started = time.perf_counter()
-            for batch in loader:
-                if self.steps == self.settings.max_steps:
+            for place, batch in enumerate(loader):
+                # RecVAE's trainer makes several passes an epoch, and cannot take an empty one.
+                if place and self.steps >= (self.settings.max_steps or np.inf):
                     return
-                if self.steps > first_step and self.is_out_of_time:
+                if place and self.is_out_of_time:
                     self.is_capped = True
                     return
                 yield batch
@@ -146,7 +147,7 @@ class UpstreamTrainer(Course):
                 progress.step(self.epoch, self.steps, total, None)
 
         def train_epoch(loader: Any, number: int, **options: Any) -> Any:
-            nonlocal began, first_step, total
+            nonlocal began, total
             first_step, total = self.steps, self.steps + self._steps_left(steps_an_epoch)
             self.epoch += 1
             losses = stock_epoch(_Steps(loader, paced), number, **options)

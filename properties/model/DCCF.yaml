@@ -16,9 +16,10 @@ presets:
     cl_candidates: 256
     summed_rows: 4096
     n_layers: 1
-    temp: 0.5
-    emb_reg: 2.5e-4
+    temp: 0.3
+    cen_reg: 1.0e-5
     smooth_start: 0.3
     rules:
-      learning_rate: {law: rate, times: 0.15}
+      learning_rate: {law: rate, times: 0.3, within: [0.03, 0.05]}
+      emb_reg: {value: 3.0e-5, scale: {user_degree: [20, -2]}, within: [1.5e-5, 2.5e-4]}
       ssl_reg: {law: contrast, times: 0.3}

@@ -15,4 +15,5 @@ presets:
     rules:
       n_layers: {law: reach}
       reg_weight: {law: penalty}
-      ssl_reg: {law: contrast, times: 1.5}
+      learning_rate: {law: rate, times: 1.5, within: [0.02, 0.05]}
+      ssl_reg: {value: 0.35, scale: {density: [0.002, -0.5]}, within: [0.05, 0.8]}

@@ -12,7 +12,7 @@ presets:
     summed_rows: 1
     dropout: 0.1
     rules:
-      n_layers: {law: reach, value: 4, scale: {user_degree: [20, -0.5]}, within: [2, 4]}
-      learning_rate: {value: 0.04, scale: {user_degree: [20, 0.5]}, within: [0.015, 0.08]}
-      reg_weight: {value: 1.0e-3, scale: {user_degree: [20, -1.5]}, within: [1.0e-4, 1.0e-2]}
-      smooth_start: {law: start, within: [0.5, 2.0]}
+      n_layers: {law: reach}
+      learning_rate: {value: 0.08, scale: {user_degree: [20, 1.15]}, within: [0.02, 0.08]}
+      reg_weight: {value: 1.0e-4, scale: {user_degree: [20, -4]}, within: [1.0e-4, 1.0e-2]}
+      smooth_start: {value: 3.5, scale: {pairs: [1000000, 0.45]}, within: [1.5, 4.0]}

@@ -15,7 +15,10 @@ presets:
     rules:
       n_layers: {law: reach}
       temp: {value: 0.4, scale: {density: [0.002, 0.15]}, within: [0.3, 0.8]}
-      lambda2: {value: 3.0e-6, scale: {smaller_side: [10000, -1]}, within: [1.0e-6, 3.0e-5]}
+      lambda2:
+        value: 2.5e-7
+        scale: {pairs: [1000000, -1.3], density: [0.002, 0.4]}
+        within: [1.0e-8, 3.0e-5]
       learning_rate: {law: rate, times: 0.4}
       smooth_start: {law: start, times: 0.5}
       lambda1: {law: contrast, times: 0.2}

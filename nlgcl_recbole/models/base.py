@@ -32,7 +32,7 @@ class GeneralGraphRecommender(GeneralRecommender):
     # For each part of the loss, the settings to suspect when it is not finite.
     loss_settings: tuple[str, ...] = "smooth_start", "reg_weight"
     initialise = staticmethod(nn.init.xavier_uniform_)
-    # Arrays of a table's size that a step holds for each layer.
+    # Arrays of a table's size that a step holds for each layer, as measured on pinterest.
     arrays_a_layer = 4
     # Whether torch's own dense operations take much of a step, and so deserve the threads.
     is_dense = False

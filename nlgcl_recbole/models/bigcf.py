@@ -23,7 +23,7 @@ class BIGCF(ContrastiveRecommender):
 
     settings: BIGCFSettings
     loss_settings = "smooth_start", "reg_weight", "temp and ssl_reg"
-    arrays_a_layer = 9
+    arrays_a_layer = 7
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)

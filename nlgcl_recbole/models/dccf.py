@@ -27,7 +27,7 @@ class DCCF(ContrastiveRecommender):
     settings: DCCFSettings
     loss_settings = "smooth_start", "emb_reg", "cen_reg", "temp and ssl_reg"
     initialise = staticmethod(nn.init.xavier_normal_)
-    arrays_a_layer, is_dense = 32, True
+    arrays_a_layer, is_dense = 40, True
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)

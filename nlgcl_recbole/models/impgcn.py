@@ -22,6 +22,7 @@ class IMPGCN(GeneralGraphRecommender):
     """
 
     settings: IMPGCNSettings
+    arrays_a_layer = 11
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)

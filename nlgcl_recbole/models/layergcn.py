@@ -22,7 +22,7 @@ class LayerGCN(GeneralGraphRecommender):
     """
 
     settings: LayerGCNSettings
-    arrays_a_layer = 7
+    arrays_a_layer = 9
     pruned: Graph | None = None
 
     def begin_epoch(self, epoch: int) -> None:

@@ -25,7 +25,7 @@ class LightGCL(ContrastiveRecommender):
 
     settings: LightGCLSettings
     loss_settings = "smooth_start", "lambda2", "temp and lambda1"
-    arrays_a_layer = 7
+    arrays_a_layer = 8
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         from sklearn.utils.extmath import randomized_svd

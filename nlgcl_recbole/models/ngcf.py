@@ -27,7 +27,7 @@ class NGCF(GeneralGraphRecommender):
 
     settings: NGCFSettings
     initialise = staticmethod(nn.init.xavier_normal_)
-    arrays_a_layer, is_dense = 16, True
+    arrays_a_layer, is_dense = 26, True
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)

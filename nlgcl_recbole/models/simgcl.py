@@ -24,7 +24,7 @@ class SimGCL(ContrastiveRecommender):
 
     settings: SimGCLSettings
     loss_settings = "smooth_start", "reg_weight", "temperature and lambda"
-    arrays_a_layer = 6
+    arrays_a_layer = 8
 
     def readout(self) -> Tensor:
         return self.mean_after_first(self.propagate().layers)

@@ -17,6 +17,7 @@ class XSimGCL(SimGCL):
     """
 
     settings: XSimGCLSettings
+    arrays_a_layer = 4
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
         batch = self.batch(interaction, compact=True)

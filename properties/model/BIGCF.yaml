@@ -16,4 +16,4 @@ presets:
       n_layers: {law: reach}
       reg_weight: {law: penalty}
       learning_rate: {law: rate, times: 1.5, within: [0.02, 0.05]}
-      ssl_reg: {value: 0.35, scale: {density: [0.002, -0.5]}, within: [0.05, 0.8]}
+      ssl_reg: {law: contrast, times: 1.5, within: [0.03, 0.2]}

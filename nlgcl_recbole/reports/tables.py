@@ -56,12 +56,12 @@ class Table:
         escape = str.maketrans(_LATEX)
         rows = self._marked(escape, {BEST: r"\textbf{{{}}}", RUNNER_UP: r"\underline{{{}}}"})
         header = [name.translate(escape) for name in self.header]
-        lines = [" & ".join(row) + r" \\" for row in (header, *rows)]
+        lines = [" & ".join(row).replace(r" $\pm$ ", r"$\pm$") + r" \\" for row in (header, *rows)]
         caption = " ".join([f"{self.title}.", *self.notes]).translate(escape)
         return "\n".join(
             [
                 r"\begin{table*}",
-                r"\centering\scriptsize",
+                r"\centering\scriptsize\setlength{\tabcolsep}{2pt}",
                 rf"\caption{{{caption}}}",
                 rf"\begin{{tabular}}{{{'l' * len(header)}}}",
                 *(r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule"),

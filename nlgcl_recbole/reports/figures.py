@@ -49,6 +49,8 @@ def learning_curves(history: Sequence[Mapping[str, Any]], metric: str) -> Figure
     )
     loss.plot([row["epoch"] for row in history], [row["loss"] for row in history], ".-")
     valid.plot(*validation_curve(history, "epoch"), ".-")
+    for axes in (loss, valid):
+        axes.xaxis.get_major_locator().set_params(integer=True)
     loss.set(xlabel="epoch", ylabel="training loss")
     valid.set(xlabel="epoch", ylabel=f"valid {metric}")
     return figure

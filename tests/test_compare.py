@@ -89,6 +89,11 @@ def test_a_baseline_that_wins_is_said_to(trials_here):
     assert found.tables[0].rows[-1][2].startswith("-")
 
 
+def test_a_row_that_learnt_nothing_says_so(trials_here):
+    said = str(nl.compare(clicks(400), models="NLGCL,recbole:Random", seeds=1, **QUICK))
+    assert "recbole:Random: ended near chance" in said and "NLGCL: ended" not in said
+
+
 @given(st.lists(st.floats(0, 1), min_size=1, max_size=8), st.floats(0.001, 0.999))
 def test_holms_values_reject_what_his_procedure_does(p_values, level):
     rejected = set()

@@ -139,11 +139,18 @@ class Runs:
         rank = {0: BEST, 1: RUNNER_UP}.get(ahead) if len(self.ended) > 1 else None
         return Cell(mean_and_deviation(self.scores(name, metric)), rank)
 
+    def _is_near_chance(self, entry: Entry) -> bool:
+        """A random list of `k` items recalls about `k / items`."""
+        k = min(entry.settings["topk"])
+        return entry.facts["test"].get(f"recall@{k}", np.inf) < 1.5 * k / self.data["items"] < 1
+
     def mishaps(self, name: str) -> list[str]:
         runs = self.runs[name]
         said = [f"failed. {entry.facts['error']}" for entry in runs if entry.status == "failed"]
         if any(entry.status == "capped" for entry in runs):
             said.append(f"cut short by the limit of {runs[0].settings['time_limit']:g} s a run.")
+        if any(map(self._is_near_chance, self.ended.get(name, ()))):
+            said.append("ended near chance. A slow starter needs a larger --stopping_step.")
         said += [line for entry in runs for line in entry.facts.get("remarks", ())]
         said += filter(None, [properties.ours("defects").get(name)])
         return list(dict.fromkeys(said))

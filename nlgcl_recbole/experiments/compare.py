@@ -70,8 +70,7 @@ def _tuned(
     lab: "Lab", layers: Sequence[Mapping[str, Any]], trials: int | None
 ) -> dict[str, Any] | None:
     """The best changes to the model's settings, or `None` if there was no search."""
-    space = spaces.everyday_space(resolve(*layers))
-    if not trials or not space:
+    if not trials or not (space := spaces.everyday_space(resolve(*layers))):
         return None
     from nlgcl_recbole.experiments.search import Search
 

@@ -23,7 +23,7 @@ from nlgcl_recbole.host.rules import Provisional
 from nlgcl_recbole.host.settings import Settings
 from nlgcl_recbole.serving.folder import FORMAT_VERSION, Progress, RunFolder
 from nlgcl_recbole.serving.run import Run, load
-from nlgcl_recbole.serving.saved import PARTS, SavedModel
+from nlgcl_recbole.serving.saved import SavedModel
 from nlgcl_recbole.training import state
 from nlgcl_recbole.training.choice import make_config, make_trainer
 from nlgcl_recbole.training.course import Course, Validator
@@ -144,16 +144,12 @@ class Job:
         self.plan["auto"] = {"chosen": chosen, "trials": trials}
 
     def _held_out_run(self) -> Course:
-        train, valid, test = (self.pairs[part] for part in PARTS)
+        valid = self.pairs["valid"]
         with self._timed("train"):
             trainer = self._trainer(self.parts["train"])
             self._fit(trainer, self.parts["train"], trainer.validator(valid) if valid.nnz else None)
         with self._timed("evaluate"):
-            self.figures = {
-                "valid": trainer.evaluate(valid, train) if valid.nnz else {},
-                "test": trainer.evaluate(test, train + valid),
-                **trainer.summary(),
-            }
+            self.figures = trainer.held_out(self.pairs)[0] | trainer.summary()
         return trainer
 
     def _refit(self) -> Course:

@@ -31,12 +31,12 @@ class Lab:
 
         values = settings.values
         self.workers, self.store, self.is_shown = workers, store, values["show_progress"]
-        self.data = Data.for_any_model(values, source)
-        self.split_seed = values["seed"] if values["split_seed"] is None else values["split_seed"]
-        self.split, self.first_seed = self.data.split(), values["seed"]
-        self.described = self.data.described(self.split)
+        data = Data.for_any_model(values, source)
+        split_seed = values["seed"] if values["split_seed"] is None else values["split_seed"]
+        self.split, self.first_seed = data.split(), values["seed"]
+        self.described = data.described(self.split)
         self._fixed = {key: values[key] for key in DataSettings.model_fields}
-        self._fixed |= {"split_seed": self.split_seed, "threads": workers.place.threads}
+        self._fixed |= {"split_seed": split_seed, "threads": workers.place.threads}
 
     def settled(self, settings: Settings) -> dict[str, Any]:
         """Every value, with those that a preset derives from this split's training pairs."""

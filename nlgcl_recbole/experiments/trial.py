@@ -118,7 +118,7 @@ def _run(trial: Trial, split: "Split") -> Outcome:
     from nlgcl_recbole.host.config import isolated
     from nlgcl_recbole.training.choice import make_config, make_trainer
 
-    config, (train, valid, test) = make_config(trial.settings, "trial"), split.pairs.values()
+    config, valid = make_config(trial.settings, "trial"), split.pairs["valid"]
     with isolated(config):
         # A tested run is timed, so it prepares everything itself.
         dataset = split.parts["train"] if trial.is_tested else split.shared_train
@@ -130,9 +130,8 @@ def _run(trial: Trial, split: "Split") -> Outcome:
         }
         arrays = {}
         if trial.is_tested:
-            evaluator = trainer.evaluator(test, train + valid)
-            facts["valid"] = trainer.evaluate(valid, train) if valid.nnz else {}
-            facts["test"], arrays = trainer.metrics(evaluator), evaluator.per_user
+            metrics, evaluator = trainer.held_out(split.pairs)
+            facts, arrays = facts | metrics, evaluator.per_user
         used = config.recorded() | {"dataset": trial.settings["dataset"]}
         facts |= {"peak_mib": memory.peak_mib(), "config": used}
         if trial.probe:

@@ -50,8 +50,8 @@ class GeneralGraphRecommender(GeneralRecommender):
         self.is_graph_shared = hasattr(dataset, "shared_graph")
         self.graph = dataset.shared_graph if self.is_graph_shared else Graph(self.seen)
         self.backend = backend_name(config["backend"], self.device)
-        threads = config["threads"] or torch.get_num_threads()
-        self.ops = load_backend(self.backend, self.device, threads, width)
+        self.threads = config["threads"] or torch.get_num_threads()
+        self.ops = load_backend(self.backend, self.device, self.threads, width)
         self.user_embedding, self.item_embedding = (
             nn.Embedding.from_pretrained(self.initialise(torch.empty(n, width)), False)
             for n in (self.n_users, self.n_items)

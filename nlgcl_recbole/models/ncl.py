@@ -30,7 +30,7 @@ class NCL(ContrastiveRecommender):
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
-        settings, self.threads = self.settings, config["threads"] or torch.get_num_threads()
+        settings = self.settings
         self.cluster_counts = [
             capped_clusters(settings.num_clusters, count - 1, side)
             for count, side in ((self.n_users, "users"), (self.n_items, "items"))

@@ -29,7 +29,7 @@ def make_trainer(config: CheckedConfig, train: Dataset) -> Course:
     if is_upstream(config.full_name):
         from nlgcl_recbole.training.upstream import UpstreamTrainer
 
-        return UpstreamTrainer(config.full_name, config, train)
+        return UpstreamTrainer(config, train)
     require_room(config, train.user_num, train.item_num, len(train))
     started = time.perf_counter()
     return Trainer(config, config.model_class(config, train).to(config["device"]), started)

@@ -3,7 +3,7 @@
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ Validator = Callable[[], float]
 
 
 class Course(ABC):
-    """Trains a model and leaves it with its best weights. It never sees the test pairs.
+    """Trains a model and leaves it with its best weights. `fit` never sees the test pairs.
 
     `started` is when the model's construction began: EASE does all of its work there.
     """
@@ -92,6 +92,13 @@ class Course(ABC):
 
     def evaluate(self, target: sp.csr_array, masked: sp.csr_array) -> dict[str, float]:
         return self.metrics(self.evaluator(target, masked))
+
+    def held_out(self, pairs: Mapping[str, sp.csr_array]) -> tuple[dict[str, Any], Evaluator]:
+        """The `valid` and `test` metrics, with earlier parts masked; and the test's evaluator."""
+        train, valid = pairs["train"], pairs["valid"]
+        figures = {"valid": self.evaluate(valid, train) if valid.nnz else {}}
+        tester = self.evaluator(pairs["test"], train + valid)
+        return figures | {"test": self.metrics(tester)}, tester
 
     def validator(self, valid: sp.csr_array) -> Validator:
         """Only `valid_metric`, on at most `valid_users` users."""

@@ -14,7 +14,6 @@ from unittest import mock
 
 import numpy as np
 import torch
-from recbole.config import Config
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from recbole.data.utils import get_dataloader
@@ -23,6 +22,7 @@ from recbole.utils import ModelType
 from torch import Tensor
 
 from nlgcl_recbole.data.pairs import pair_matrix
+from nlgcl_recbole.host.config import CheckedConfig
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.repairs import capped_clusters, repair_models
 from nlgcl_recbole.models.backends import backend_name, load_backend
@@ -80,15 +80,15 @@ class _Steps:
 
 
 class UpstreamTrainer(Course):
-    def __init__(self, name: str, config: Config, train: Dataset) -> None:
+    def __init__(self, config: CheckedConfig, train: Dataset) -> None:
         super().__init__(config, pair_matrix(train), None)
-        self.name, self.config = name, copy.deepcopy(config)
-        device, host = config["device"], name.partition(":")[0]
+        self.name, self.config = config.full_name, copy.deepcopy(config)
+        device, host = config["device"], self.name.partition(":")[0]
         self.ops = load_backend(backend_name(None, device), device, config["threads"], 0)
         if wanted := config["num_clusters"]:
             fewest = min((train.user_num - 1, "users"), (train.item_num - 1, "items"))
             self.config["num_clusters"] = capped_clusters(wanted, *fewest)
-        with _as_user_error(name):
+        with _as_user_error(self.name):
             dataset = self._dataset(host, train)
             # The training pairs alone, so that popularity counts no held-out one.
             args = self.settings.train_neg_sample_args

@@ -224,7 +224,7 @@ def test_adam_and_blend(ops, seed, dtype, decay):
 
 
 @given(
-    seeds, st.sampled_from([1, 5, 129]), st.sampled_from([2, 33, 1025, 2100]), st.integers(1, 60)
+    seeds, st.sampled_from([1, 5, 49]), st.sampled_from([2, 33, 1025, 12_300]), st.integers(1, 300)
 )
 def test_top_k(ops, seed, n_queries, n_items, k):
     torch.manual_seed(seed)
@@ -238,6 +238,18 @@ def test_top_k(ops, seed, n_queries, n_items, k):
     ids, best = ops.top_k(queries, items, masked, k)
     np.testing.assert_array_equal(ids, np.where(np.isinf(wanted), 0, order))
     np.testing.assert_allclose(best, wanted, atol=1e-12)
+
+
+@given(seeds, st.sampled_from([70, 7000]), st.integers(1, 80))
+def test_top_k_breaks_ties_by_the_lower_id(seed, n_items, k):
+    torch.manual_seed(seed)
+    queries, items = (
+        torch.randint(-1, 2, (9, 2)).float(),
+        torch.randint(-3, 4, (n_items, 2)).float(),
+    )
+    ids, _ = NumbaOps(1).top_k(queries, items, sp.csr_array((9, n_items), dtype=bool), k)
+    order = 1 + np.argsort(-(queries @ items[1:].T).numpy(), axis=1, kind="stable")
+    np.testing.assert_array_equal(ids, np.pad(order, ((0, 0), (0, k)))[:, :k])
 
 
 def test_a_live_tensor_keeps_its_buffer():

@@ -8,8 +8,8 @@ from numba import types
 from numba.extending import overload
 
 from nlgcl_recbole.ops.numba.gather import add_rows
-from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, panel_product
-from nlgcl_recbole.ops.numba.runtime import CACHE_LINE, inlined, kernel
+from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
+from nlgcl_recbole.ops.numba.runtime import inlined, kernel
 from nlgcl_recbole.ops.numba.sparse import Array, Csr, dot_rows
 
 NORM_FLOOR = 1e-12
@@ -56,14 +56,6 @@ def begin(start: int, stop: int, x: Array, cosine: bool, inverse_norm: Array, gr
         inverse_norm[r] = 1 / max(math.sqrt(dot_rows(x, r, x, r)), NORM_FLOOR) if cosine else 1
         for k in range(x.shape[1]):
             grad[r, k] = 0
-
-
-@inlined
-def _aligned(size: int, like: Array) -> Array:
-    """Zeros that start at a cache line: a vector that straddles two takes twice as long."""
-    block = np.zeros(size + CACHE_LINE, like.dtype)
-    skip = (CACHE_LINE - np.int64(block.ctypes.data) % CACHE_LINE) // block.itemsize
-    return block[skip : skip + size]
 
 
 @inlined
@@ -114,11 +106,11 @@ def softmax_jobs(
     _, padded, width = candidate_grads.shape
     panels = padded // COLUMNS
     tile = min(max(_TILE_SIZE // padded // ROWS, 1) * ROWS, MOST_ANCHORS)
-    flat_c = _aligned(padded * width, x).reshape(padded, width)
+    flat_c = aligned(padded * width, x).reshape(padded, width)
     unit_c = flat_c.reshape(panels, COLUMNS, width)
-    across = _aligned(padded * width, x).reshape(panels, width, COLUMNS)
+    across = aligned(padded * width, x).reshape(panels, width, COLUMNS)
     times = np.zeros(padded, x.dtype)
-    space = _aligned(tile * (padded + COLUMNS + 2 * width), x)
+    space = aligned(tile * (padded + COLUMNS + 2 * width), x)
     to_base_two = 1 / (temperature * math.log(2))
     for job in range(start, stop):
         first, last, group = jobs[job, 0], jobs[job, 1], jobs[job, 2]

@@ -1,20 +1,30 @@
 """The product of two panels that are already in cache, summed in vector registers.
 
-BLAS repacks its operands at every call, and on the contrast's thin products that takes a third of
-its time. Here the contrast packs once, and runs its softmax between one panel and the next.
+BLAS repacks its operands at every call, and on thin products that takes a third of its time. Here
+the contrast and top-k pack once, and do their other work between one panel and the next.
 """
 
 from functools import partial
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+from nlgcl_recbole.ops.numba.runtime import CACHE_LINE, inlined
 from nlgcl_recbole.ops.numba.vectors import I64, emitted, multiply_add, strip
 
 # `out` must have a multiple of this many rows, and of this many columns.
 ROWS, COLUMNS = 4, 64
+
+
+@inlined
+def aligned(size: int, like: np.ndarray) -> np.ndarray:
+    """Zeros that start at a cache line: a vector that straddles two takes twice as long."""
+    block = np.zeros(size + CACHE_LINE, like.dtype)
+    skip = (CACHE_LINE - np.int64(block.ctypes.data) % CACHE_LINE) // block.itemsize
+    return block[skip : skip + size]
 
 
 @emitted

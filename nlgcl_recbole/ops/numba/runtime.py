@@ -9,16 +9,14 @@ They return nothing: numba crashes if Ctrl-C arrives while it turns a result int
 import os
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import cache, partial
 from itertools import pairwise
 from typing import Any
 
 import numba
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 # No `nnan` or `ninf`: a diverged weight must stay visible.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
@@ -36,21 +34,6 @@ CACHE_LINE = 64
 def _executor(workers: int, process: int) -> ThreadPoolExecutor:
     """Keyed by process, because a forked child inherits no threads."""
     return ThreadPoolExecutor(workers, thread_name_prefix="nlgcl")
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    # numba's products go through SciPy's BLAS, which must be loaded to be found.
-    import scipy.linalg.cython_blas  # noqa: F401
-
-    return ThreadpoolController().select(user_api="blas")
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Each of our threads calls BLAS on its own tile."""
-    with _blas().limit(limits=1):
-        yield
 
 
 class Workers:

@@ -1,31 +1,61 @@
-"""Scoring, masking and top-k, fused over tiles that stay in cache."""
+"""Scoring, masking and top-k, fused over tiles that stay in cache.
+
+A query's scores fall into a few hundred groups, and each group's maximum is kept as they are made.
+The `k`-th largest maximum is a bar that little more than `k` items pass, so few are looked at.
+"""
 
 import numpy as np
 import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba.runtime import Workers, inlined, kernel, serial_blas
+from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
+from nlgcl_recbole.ops.numba.runtime import Buffers, Workers, inlined, kernel
 from nlgcl_recbole.ops.numba.sparse import Array, dot_rows
 
-_QUERIES, _ITEMS, _LANE = 128, 1024, 32
+# A tile's queries, and its panels of `COLUMNS` items.
+_QUERIES, _PANELS = 24, 96
+_GROUPS_A_RANK, _HALVINGS = 4, 24
 
 
 @inlined
-def _insert(ids: Array, best: Array, q: int, item: int, score: float) -> None:
-    """Put an item into a sorted row, behind its equals, so that the lower id wins a tie."""
-    place = best.shape[1] - 1
-    while place > 0 and best[q, place - 1] < score:
-        ids[q, place], best[q, place] = ids[q, place - 1], best[q, place - 1]
+def _beats(score: float, item: int, other_score: float, other: int) -> bool:
+    return score > other_score or (score == other_score and item < other)
+
+
+@inlined
+def _insert(ids: Array, best: Array, filled: int, item: int, score: float) -> None:
+    """Put an item into a sorted list that has `filled` entries, pushing the last out if full."""
+    place = min(filled, len(best) - 1)
+    while place > 0 and _beats(score, item, best[place - 1], ids[place - 1]):
+        ids[place], best[place] = ids[place - 1], best[place - 1]
         place -= 1
-    ids[q, place], best[q, place] = item, score
+    ids[place], best[place] = item, score
 
 
 @inlined
-def _lane_beats(row: Array, lane: int, bar: float) -> bool:
-    """A handful of vector compares, which spare most lanes a closer look."""
-    found = False
-    for c in range(_LANE):
-        found |= row[np.uint64(lane + c)] > bar
-    return found
+def _bar(maxima: Array, k: int, bound: float) -> float:
+    """A score that at least `k` of the maxima reach, and few more; all lie within `±bound`."""
+    number = maxima.dtype.type
+    bar, low, high = number(-np.inf), -bound, bound
+    for _ in range(_HALVINGS):
+        middle, count = number((low + high) / 2), np.int32(0)
+        for group in range(len(maxima)):
+            count = np.int32(count + np.int32(maxima[group] >= middle))
+        if count < k:
+            high = middle
+        else:
+            bar = low = middle
+            if count <= k + k // 16:
+                break
+    return bar
+
+
+@kernel(fastmath=False)
+def _note_maxima(scores: Array, offsets: Array, maxima: Array) -> None:
+    for r in range(len(scores)):
+        for c in range(COLUMNS):
+            score, top = scores[r, c] + offsets[c], maxima[r, c]
+            scores[r, c] = score
+            maxima[r, c] = score if score > top else top
 
 
 @kernel()
@@ -33,45 +63,58 @@ def _rank(
     start: int,
     stop: int,
     queries: Array,
-    items: Array,
-    allowed: Array,
-    rounding: float,
+    panels: Array,
+    offsets: Array,
+    longest: float,
     indptr: Array,
     masked: Array,
     rows: Array,
     ids: Array,
     best: Array,
 ) -> None:
-    """BLAS rounds differently for each shape, so its scores only nominate. One dot product then
-    decides, and a query's result never depends on what it is batched with."""
-    space = np.empty(min(_QUERIES, stop - start) * _ITEMS, queries.dtype)
-    ids[start:stop], best[start:stop], last = 0, -np.inf, best.shape[1] - 1
-    for low in range(start, stop, _QUERIES):
-        n = min(_QUERIES, stop - low)
-        cursor = indptr[rows[low : low + n]]
-        for first in range(0, len(items), _ITEMS):
-            m = min(_ITEMS, len(items) - first)
-            scores = space[: n * m].reshape(n, m)
-            if n == 1:
-                np.dot(items[first : first + m], queries[low], scores[0])
-            else:
-                np.dot(queries[low : low + n], items[first : first + m].T, scores)
+    """Every score is summed in one order, so a list never depends on what it is batched with."""
+    k, width = best.shape[1], queries.shape[1]
+    most, tile = min(-(-(stop - start) // ROWS) * ROWS, _QUERIES), min(_PANELS, len(panels))
+    sets = min(-(-_GROUPS_A_RANK * k // COLUMNS), tile)
+    scores = aligned(tile * most * COLUMNS, queries).reshape(tile, most, COLUMNS)
+    maxima = aligned(sets * most * COLUMNS, queries).reshape(sets, most, COLUMNS)
+    block, own = np.zeros((most, width), queries.dtype), np.empty(sets * COLUMNS, queries.dtype)
+    ids[start:stop], best[start:stop] = 0, -np.inf
+    for low in range(start, stop, most):
+        n = min(most, stop - low)
+        block[:n] = queries[low : low + n]
+        cursor, end = indptr[rows[low : low + n]], indptr[rows[low : low + n] + 1]
+        filled = np.zeros(n, np.int64)
+        for first in range(0, len(panels), tile):
+            count = min(tile, len(panels) - first)
+            maxima[:] = -np.inf
+            for p in range(count):
+                panel_product(scores[p], block, panels[first + p], False)
+                item = (first + p) * COLUMNS
+                for r in range(n):
+                    while cursor[r] < end[r] and masked[cursor[r]] < item + COLUMNS:
+                        scores[p, r, masked[cursor[r]] - item] = -np.inf
+                        cursor[r] += 1
+                _note_maxima(scores[p], offsets[first + p], maxima[p % sets])
+
             for r in range(n):
-                q, row = low + r, scores[r]
-                while cursor[r] < indptr[rows[q] + 1] and masked[cursor[r]] < first + m:
-                    row[masked[cursor[r]] - first] = -np.inf
-                    cursor[r] += 1
-                slack = queries.dtype.type(rounding * np.sqrt(dot_rows(queries, q, queries, q)))
-                bar = best[q, last] - slack
-                for lane in range(0, m, _LANE):
-                    if lane + _LANE <= m and not _lane_beats(row, lane, bar):
+                its_ids, its_best = ids[low + r], best[low + r]
+                for s in range(sets):
+                    for c in range(COLUMNS):
+                        own[s * COLUMNS + c] = maxima[s, r, c]
+                bar = its_best[k - 1]
+                if filled[r] < k:
+                    bar = _bar(own, k, longest * np.sqrt(dot_rows(block, r, block, r)))
+                for group in range(len(own)):
+                    if own[group] < bar:
                         continue
-                    for c in range(lane, min(lane + _LANE, m)):
-                        if row[c] > bar and allowed[first + c]:
-                            score = dot_rows(queries, q, items, first + c)
-                            if score > best[q, last]:
-                                _insert(ids, best, q, first + c, score)
-                                bar = best[q, last] - slack
+                    c = group % COLUMNS
+                    for p in range(group // COLUMNS, count, sets):
+                        score, item = scores[p, r, c], (first + p) * COLUMNS + c
+                        # An empty place holds item 0 at −inf, which a masked item does not beat.
+                        if score >= bar and _beats(score, item, its_best[k - 1], its_ids[k - 1]):
+                            _insert(its_ids, its_best, filled[r], item, score)
+                            filled[r] += 1
 
 
 class Ranker:
@@ -79,10 +122,16 @@ class Ranker:
 
     def __init__(self, items: Array, workers: Workers) -> None:
         self.items, self.workers = items, workers
-        self.everything = np.arange(len(items)) > 0
-        longest = np.sqrt(np.einsum("ij,ij->i", items, items).max())
-        # For a query of unit length, how far two orders of summation can differ.
-        self.rounding = float(items.shape[1] * np.finfo(items.dtype).eps * longest)
+        self._spare = -len(items) % COLUMNS
+        by_panel = np.pad(items, ((0, self._spare), (0, 0))).reshape(-1, COLUMNS, items.shape[1])
+        self._panels = Buffers().empty((len(by_panel), items.shape[1], COLUMNS), items.dtype)
+        self._panels[:] = by_panel.transpose(0, 2, 1)
+        self._everything = self._offsets(np.arange(len(items)) > 0)
+        self._longest = float(np.sqrt(np.einsum("ij,ij->i", items, items).max()))
+
+    def _offsets(self, allowed: Array) -> Array:
+        offsets = np.where(np.pad(allowed, (0, self._spare)), 0, -np.inf)
+        return offsets.astype(self.items.dtype).reshape(-1, COLUMNS)
 
     def top_k(
         self,
@@ -95,11 +144,10 @@ class Ranker:
         """See `Ops.top_k`. Query `q` is masked by row `rows[q]`, whose indices must be sorted."""
         n = len(queries)
         ids, best = np.empty((n, k), np.int64), np.empty((n, k), queries.dtype)
-        allowed = self.everything if allowed is None else allowed
-        arguments = self.items, allowed, self.rounding, masked.indptr, masked.indices, rows
+        offsets = self._everything if allowed is None else self._offsets(allowed)
+        arguments = self._panels, offsets, self._longest, masked.indptr, masked.indices, rows
         if n == 1:
             _rank(0, 1, queries, *arguments, ids, best)
         else:
-            with serial_blas():
-                self.workers.evenly(_rank, n, self.items.size, queries, *arguments, ids, best)
+            self.workers.evenly(_rank, n, self.items.size, queries, *arguments, ids, best)
         return ids, best

@@ -11,6 +11,8 @@ download_url: ~           # the address in RecBole's list
 epochs: 500
 max_steps: ~
 time_limit: ~             # seconds of training and validation
+adam_beta1: 0.9
+min_progress: 0.0         # a share of the best validation score
 warm_up_step: 0
 grace_epochs: ~           # warm_up_step
 smooth_start: 0.0

@@ -54,8 +54,11 @@ recipe:
   question: What each part of the fast preset contributes
   figure: against_time
   parts:
-    large batches: [train_batch_size, learning_rate]
+    large batches: [train_batch_size, learning_rate, adam_beta1]
     the smooth start: [smooth_start, smooth_rounds]
     averaged weights: [average_decay]
     sampled candidates: [nl_form]
     fitted weights: [cl_temp, cl_reg, reg_weight, n_layers]
+    the focus: [nl_focus]
+    the item exponent: [item_exponent]
+    the fitted mix: [fitted_mix]

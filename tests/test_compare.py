@@ -235,3 +235,4 @@ def test_a_folder_of_format_1_opens_and_is_taken_up(trials_here):
     pairs = pd.read_csv(ROOT / "examples/clicks.csv")
     found = nl.compare(pairs, models="BPR", seeds=1, out="c", **QUICK)
     assert found.results.status.tolist() == ["ok"] and stored.exists()
+    assert not trials_here

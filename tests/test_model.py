@@ -31,7 +31,8 @@ def tiny_model(edges=OFFICIAL["edges"], **settings):
     )
     values = resolve({"embedding_size": 4, "device": "cpu"} | settings).values
     model = nl.NLGCL(CheckedConfig(nl.NLGCL, "tiny", values), dataset).double()
-    model.load_state_dict(dict(zip(model.state_dict(), tables, strict=True)))
+    named = dict(zip(("user_embedding.weight", "item_embedding.weight"), tables, strict=True))
+    model.load_state_dict(model.state_dict() | named)
     return model
 
 
@@ -72,6 +73,8 @@ def test_every_form_follows_its_equations(backend, form, scope, layers, groups):
         nl_candidates=5,
         nl_anchors_per_draw=4,
         alpha=0.7,
+        nl_focus=0.4 * layers - 0.4,
+        item_exponent=0.3 if groups == 1 else 0.5,
         cl_temp=0.15,
         reg_weight=0.01,
         require_pow=layers == 3,
@@ -106,18 +109,28 @@ def test_scores_are_products_of_final_vectors_and_follow_the_weights():
     model = tiny_model().eval()
     pairs = interaction(torch.tensor(OFFICIAL["batch"]))
     for _ in range(2):
-        final = sum(
-            naive.layers(model.seen, torch.cat(model.tables).detach(), model.settings.n_layers)
-        )
-        scores = final[:7] @ final[7:].T / (model.settings.n_layers + 1) ** 2
+        table, settings = torch.cat(model.tables).detach(), model.settings
+        layers = naive.layers(model.seen, table, settings.n_layers, settings.item_exponent)
+        final = naive.mixed(model.seen, layers, model.layer_mix)
+        scores = final[:7] @ final[7:].T
         assert_close(model.predict(pairs), scores[pairs["user_id"], pairs["item_id"]])
         assert_close(model.full_sort_predict(pairs), scores[pairs["user_id"]].flatten())
         model.load_state_dict({k: torch.randn_like(v) for k, v in model.state_dict().items()})
 
 
+def test_a_config_stored_by_release_0_1_builds_the_model_that_it_described():
+    config, (train, _, _) = loaded(clicks())
+    for key in ("nl_focus", "item_exponent", "fitted_mix"):
+        del config.final_config_dict[key]
+    model = nl.NLGCL(config, train)
+    assert list(model.state_dict()) == ["user_embedding.weight", "item_embedding.weight"]
+    layers = naive.layers(model.seen, torch.cat(model.tables), model.settings.n_layers)
+    assert_close(torch.cat(model.forward()), sum(layers) / len(layers))
+
+
 def test_the_graph_is_offered_as_recbole_gnn_does():
-    model = tiny_model()
+    model = tiny_model(item_exponent=0.3)
     dense = torch.zeros(15, 15, dtype=torch.float64)
     dense[tuple(model.edge_index)] = model.edge_weight
-    assert_close(dense, naive.adjacency(model.seen))
+    assert_close(dense, naive.adjacency(model.seen, 0.3))
     assert not model.use_sparse

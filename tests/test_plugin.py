@@ -163,7 +163,7 @@ def test_training_goes_on_from_loaded_weights():
     model, loaded = (nl.NLGCL(config, train.dataset) for _ in range(2))
     model.load_state_dict(loaded.state_dict())
     get_trainer(config["MODEL_TYPE"], "NLGCL")(config, model).fit(train, valid, saved=False)
-    torch.testing.assert_close(model.state_dict(), loaded.state_dict())
+    torch.testing.assert_close(model.tables, loaded.tables)
 
 
 def test_training_leaves_scikit_learn_until_a_rating_metric_needs_it():

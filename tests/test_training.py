@@ -95,11 +95,13 @@ def test_the_saved_model_is_the_best_epochs():
         ([0.1, 0.10001, 0.10002] + [0.1] * 20, {}, 3, 6),
         ([0.3] + [0.1] * 20, {"warm_up_step": 5}, 1, 8),
         ([0.3, 0.1, 0.1, 0.1, 0.1, 0.1, 0.4] + [0.1] * 20, {"warm_up_step": 5}, 7, 10),
+        ([0.1, 0.2, 0.201, 0.202, 0.203, 0.3], {"min_progress": 0.02}, 5, 5),
+        ([0.1, 0.2, 0.203, 0.206] + [0.1] * 20, {"min_progress": 0.02}, 4, 7),
         (list(np.arange(20) / 20), {"epochs": 9}, 9, 9),
     ],
 )
 def test_patience_is_exact_and_a_tie_is_no_progress(scores, settings, best, last):
-    values = resolve({"stopping_step": 3, "warm_up_step": 0} | settings).values
+    values = resolve({"stopping_step": 3, "warm_up_step": 0, "min_progress": 0} | settings).values
     stopping, epoch = EarlyStopping(check(TrainingSettings, values)), 0
     while epoch < stopping.last_epoch:
         epoch += 1
@@ -133,6 +135,7 @@ def test_divergence_names_the_likely_setting(settings, named):
         {"learner": "sgd"},
         {"learner": "RMSprop"},
         {"weight_decay": 0.01},
+        {"adam_beta1": 0.9},
         {"clip_grad_norm": {"max_norm": 1e-7}},
         {"shuffle": False},
         {"average_decay": 0},

@@ -241,16 +241,28 @@ def test_the_walk_climbs_one_key_at_a_time():
     assert auto.walk(ranges, {"a": 8, "b": 2}, merit) == {"a": 2, "b": 3}
     assert tried == [{}, {"a": 16}, {"a": 4}, {"a": 2}, {"a": 1}, {"a": 2, "b": 3}]
     assert auto.walk(ranges, {"a": 0, "b": 3}, lambda point: point.get("a", 0)) == {"a": 64}
+    assert auto.walk(ranges, {"a": 8, "b": 2}, lambda point: 1 + 1e-5 * point.get("a", 0)) == {}
 
 
-def test_auto_ends_with_its_best_trial_and_resumes_without_searching(monkeypatch):
+def test_auto_takes_its_best_trial_trains_it_patiently_and_resumes_without_searching(monkeypatch):
     clicks().to_csv("c.csv")
+    monkeypatch.setattr(auto, "_GAIN", 0)
     run = nl.train("c.csv", auto=True, reg_weight=0.01, **QUICK)
     found = run.result["plan"]["auto"]
     assert list(found["trials"][1]["settings"]) == ["cl_temp"]
     assert not any("reg_weight" in tried["settings"] for tried in found["trials"])
-    assert run.result["valid"]["ndcg@10"] == max(tried["valid"] for tried in found["trials"])
+    best = max(found["trials"], key=lambda tried: tried["valid"])
+    assert best["settings"] and best["settings"].items() <= found["chosen"].items()
+    assert found["chosen"]["nl_candidates"] == 512
     assert found["chosen"] and found["chosen"].items() <= run.result["config"].items()
+
+    long = nl.train("c.csv", auto=True, nl_candidates=99, embedding_size=8, show_progress=False)
+    usual = nl.train("c.csv", nl_candidates=99, embedding_size=8, show_progress=False).result
+    first, *others = long.result["plan"]["auto"]["trials"]
+    assert first["valid"] == max(row["valid"] for row in usual["history"][: first["epochs"]])
+    assert {tried["epochs"] for tried in others} == {first["epochs"]} != {usual["epochs"]}
+    assert long.result["config"]["nl_candidates"] == 99
+    assert long.result["config"]["stopping_step"] > usual["config"]["stopping_step"]
 
     cut_short(monkeypatch, 1, auto=True, reg_weight=0.01)
     monkeypatch.setattr(auto, "search", None)

@@ -60,4 +60,5 @@ def print_metrics(columns: Mapping[str, Mapping[str, float]]) -> None:
     width = max(map(len, ["metric", *names]))
     print("metric".ljust(width), *(f"{title:>9}" for title in columns))
     for name in names:
-        print(name.ljust(width), *(f"{metrics[name]:9.4f}" for metrics in columns.values()))
+        cells = (f"{metrics[name]:9.4f}".rjust(len(title)) for title, metrics in columns.items())
+        print(name.ljust(width), *cells)

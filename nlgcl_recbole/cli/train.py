@@ -20,6 +20,9 @@ def train(
     preset: options.Preset = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
     refit: Annotated[bool, typer.Option("--refit", help="End by training on all pairs.")] = False,
+    with_valid: Annotated[
+        bool, typer.Option("--with_valid", help="Also test after training on train and valid.")
+    ] = False,
     auto: Annotated[bool, typer.Option("--auto", help="Begin with a short search.")] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
@@ -52,11 +55,14 @@ def train(
         f"{result['data']['name']}: best at epoch {result['best_epoch']} of {result['epochs']}, "
         f"{result['seconds']['total']:.1f} s"
     )
-    options.print_metrics({"valid": result["valid"], "test": result["test"]})
+    parts = "valid", "test", "test_with_valid"
+    options.print_metrics({part: result[part] for part in parts if part in result})
     if result.get("capped"):
         print("The time limit ended the training before validation did.")
     if result["refit"]:
         print(
             "These are the metrics of the held-out run. The saved model was refitted on all pairs."
         )
+    if "test_with_valid" in result:
+        print("The last column is the saved model's, which trained on the validation pairs too.")
     print(f"Saved in {run.path}")

@@ -1,6 +1,7 @@
-"""`train --auto`: a short walk from the defaults, one setting at a time, temperature first."""
+"""`train --auto`: a walk of short trials from the defaults, and settings for a patient last run."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,7 +13,11 @@ from nlgcl_recbole.host.settings import Settings, resolve
 from nlgcl_recbole.reports.entries import shown_point
 from nlgcl_recbole.training.stopping import sign_of
 
-_MOST_TRIALS = 12
+_MOST_TRIALS = 8
+# A trial has this share of the epochs that were best for the defaults, and at least this many.
+_SHARE_OF_EPOCHS, _FEWEST_EPOCHS = 0.5, 3
+# A smaller share of the score is as likely to be noise as a gain.
+_GAIN = 0.003
 # A step is this share of a continuous range.
 _STRIDE = 1 / 6
 
@@ -34,7 +39,7 @@ def walk(
 ) -> dict[str, Any]:
     """The changes to `start` with the highest `merit`. Each key moves for as long as that rises."""
     chosen: dict[str, Any] = {}
-    best, trials = merit(chosen), 1
+    best, trials = max(merit(chosen), -sys.float_info.max), 1
     for key, span in space.items():
         for direction in (1, -1):
             while trials < _MOST_TRIALS:
@@ -42,7 +47,7 @@ def walk(
                 if value is None:
                     break
                 trials += 1
-                if (found := merit(chosen | {key: value})) <= best:
+                if (found := merit(chosen | {key: value})) <= best + _GAIN * abs(best):
                     break
                 best, chosen = found, chosen | {key: value}
             if key in chosen:
@@ -50,24 +55,43 @@ def walk(
     return chosen
 
 
+def _patient(start: Mapping[str, Any]) -> dict[str, Any]:
+    """Changes that buy accuracy with time, and so need no trial."""
+    changes = {"stopping_step": start["stopping_step"] + 3, "min_progress": 0.0}
+    if start["average_decay"]:
+        changes["average_decay"] = round((1 + start["average_decay"]) / 2, 6)
+    if start.get("nl_form") == "sampled":
+        changes["nl_candidates"] = 2 * start["nl_candidates"]
+    return {key: value for key, value in changes.items() if value != start[key]}
+
+
 def search(
     settings: Settings, start: Mapping[str, Any], split: Split, say: Callable[[str], None]
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """The best changes to the settings `start`, and each trial with its validation score."""
-    trials, metric = [], start["valid_metric"]
+    trials, metric, sign = [], start["valid_metric"], sign_of(start["valid_metric"])
+    epochs = start["epochs"]
 
     def merit(point: dict[str, Any]) -> float:
+        nonlocal epochs
         try:
-            values = resolve(start, point, {"show_progress": False}).values
+            values = resolve(start, point, {"show_progress": False, "epochs": epochs}).values
         except Conflict:
             return -math.inf
         outcome = run_here(Trial("", values, is_tested=False), split)
         score = outcome.facts.get("score")
-        trials.append({"settings": point, "valid": score})
-        found = f"failed. {outcome.error}" if score is None else f"valid {metric} {score:.4f}"
-        say(f"Trying {shown_point(point)}: {found}")
-        return -math.inf if score is None else sign_of(metric) * score
+        if score is not None and not point:
+            # The defaults run to their end, and are then judged at the length of the other trials.
+            wanted = max(_FEWEST_EPOCHS, _SHARE_OF_EPOCHS * outcome.facts["best_epoch"])
+            rows = [row for row in outcome.facts["history"] if row["valid"] is not None]
+            epochs = next((row for row in rows if row["epoch"] >= wanted), rows[-1])["epoch"]
+            score = sign * max(sign * row["valid"] for row in rows if row["epoch"] <= epochs)
+        trials.append({"settings": point, "valid": score, "epochs": epochs})
+        found = f"valid {metric} {score:.4f} by epoch {epochs}" if score is not None else ""
+        say(f"Trying {shown_point(point)}: {found or f'failed. {outcome.error}'}")
+        return -math.inf if score is None else sign * score
 
     chosen = walk(everyday_space(settings), start, merit)
+    chosen |= {key: value for key, value in _patient(start).items() if key not in settings.given}
     say(f"The search chose {shown_point(chosen)}")
     return chosen, trials

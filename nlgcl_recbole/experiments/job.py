@@ -1,4 +1,4 @@
-"""One training job: load, split, fit, evaluate, perhaps refit, and save."""
+"""One training job: load, split, fit, evaluate, perhaps train again on more pairs, and save."""
 
 import time
 from collections.abc import Iterator
@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import cat_interactions
 
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.pairs import pair_matrix
-from nlgcl_recbole.experiments.resuming import CheckpointClock, refuse_changes
+from nlgcl_recbole.experiments.resuming import CheckpointClock, as_begun, refuse_changes
 from nlgcl_recbole.experiments.splits import Data, Split, counted
 from nlgcl_recbole.host import memory
 from nlgcl_recbole.host.config import isolated
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.rules import Provisional
-from nlgcl_recbole.host.settings import Settings
+from nlgcl_recbole.host.settings import Settings, recorded
 from nlgcl_recbole.serving.folder import FORMAT_VERSION, Progress, RunFolder
 from nlgcl_recbole.serving.run import Run, load
-from nlgcl_recbole.serving.saved import SavedModel
+from nlgcl_recbole.serving.saved import PARTS, SavedModel
 from nlgcl_recbole.training import state
 from nlgcl_recbole.training.choice import make_config, make_trainer
 from nlgcl_recbole.training.course import Course, Validator
@@ -41,14 +42,16 @@ class Job:
         source: catalogue.Source,
         folder: RunFolder | None,
         refit: bool,
+        with_valid: bool,
         earlier: Progress | None,
         started: float,
     ) -> None:
         self.settings, self.source, self.folder = settings, source, folder
-        self.refit, self.earlier, self.started = refit, earlier, started
-        values = dict(settings.values)
-        if earlier and values["threads"] is None:
-            values["threads"] = earlier.plan["config"]["threads"]
+        self.refit, self.with_valid = refit, with_valid
+        self.earlier, self.started = earlier, started
+        # The parts of a second training, whose model is the one saved.
+        self.again = PARTS if refit else PARTS[:2] if with_valid else ()
+        values = settings.values | (as_begun(earlier.plan, settings) if earlier else {})
         self.config = make_config(values, source.name)
         self.seconds = dict.fromkeys(("load", "train", "evaluate"), 0.0)
         # The held-out run's figures, once it has ended.
@@ -68,7 +71,8 @@ class Job:
             f"{config['backend'] or 'torch'} on {config['device']}, {config['threads']} threads"
         )
         if self.earlier:
-            refuse_changes(self.earlier.plan, self.plan)
+            before = self.earlier.plan["config"]
+            refuse_changes(self.earlier.plan | {"config": recorded(before) | before}, self.plan)
             if self.earlier.arrays is None:
                 assert self.folder
                 self._say(f"{self.folder.path} is finished already.")
@@ -77,19 +81,19 @@ class Job:
         if self.figures is None:
             with isolated(self.config):
                 trainer = self._held_out_run()
-                if self.refit:
+                if self.again:
                     self._publish(trainer)
-        if self.refit:
+        if self.again:
             trainer = None  # type: ignore[assignment]
             with isolated(self.config):
-                trainer = self._refit()
+                trainer = self._train_again()
         with isolated(self.config):
             saved = self._saved(trainer)
         result = {
             "format_version": FORMAT_VERSION,
             **(self.figures or {}),
             "refit": self.refit,
-            "metrics_from": "the held-out run, before the refit" if self.refit else "this model",
+            "metrics_from": "the held-out run, before the refit" if self.again else "this model",
             "data": self.data,
             "seconds": self.seconds | {"total": time.perf_counter() - self.started},
             "peak_mib": memory.peak_mib(),
@@ -119,7 +123,9 @@ class Job:
         self.users, self.items, self.filtered = data.users, data.items, data.filtered
         self.parts, self.pairs, self.data = split.parts, split.pairs, data.described(split)
         self._say(f"Split: {counted(split.sizes)}")
-        if self.refit:
+        if self.with_valid and not split.sizes["valid"]:
+            raise UserError("--with_valid needs validation pairs, and this split has none.")
+        if self.again:
             require_room(config, data.counts["users"], data.counts["items"], data.counts["pairs"])
         self.plan: dict[str, Any] = {
             "config": config.recorded() | data.reading,
@@ -127,6 +133,7 @@ class Job:
             "path": self.data["path"],
             "from_frame": not isinstance(self.source.tables[0], Path),
             "refit": self.refit,
+            "with_valid": self.with_valid,
             "data": split.checksum,
             "auto": self.earlier.plan.get("auto") if self.earlier else None,
         }
@@ -150,23 +157,31 @@ class Job:
             self._fit(trainer, self.parts["train"], trainer.validator(valid) if valid.nnz else None)
         with self._timed("evaluate"):
             self.figures = trainer.held_out(self.pairs)[0] | trainer.summary()
+        if self.config["fitted_mix"]:
+            self.figures["layer_mix"] = trainer.model.layer_mix.tolist()
         return trainer
 
-    def _refit(self) -> Course:
-        """A new model on every pair, for as many epochs as were best."""
+    def _train_again(self) -> Course:
+        """A new model on more pairs, with the epochs and the mix that validation chose."""
         assert self.figures
         config, train = self.config, self.parts["train"]
-        whole = train.copy(cat_interactions([part.inter_feat for part in self.parts.values()]))
+        whole = train.copy(cat_interactions([self.parts[name].inter_feat for name in self.again]))
         if isinstance(self.settings.values["train_batch_size"], Provisional):
             steps_an_epoch = -(-len(train) // config["train_batch_size"])
             config["train_batch_size"] = -(-len(whole) // steps_an_epoch)
         config["epochs"] = self.figures["best_epoch"]
         nothing = sp.csr_array(self.pairs["train"].shape, dtype=bool)
-        self.pairs = {"train": pair_matrix(whole), "valid": nothing, "test": nothing}
-        self._say(f"Refitting on all {len(whole):,} pairs for {config['epochs']} epochs")
+        self.pairs = self.pairs | dict.fromkeys(self.again, nothing) | {"train": pair_matrix(whole)}
+        self._say(f"Refitting on {len(whole):,} pairs for {config['epochs']} epochs")
         with self._timed("train"):
             trainer = self._trainer(whole)
+            if mix := self.figures.get("layer_mix"):
+                trainer.model.layer_mix.copy_(torch.tensor(mix))
             self._fit(trainer, whole, None)
+        if self.with_valid:
+            with self._timed("evaluate"):
+                tested = trainer.evaluate(self.pairs["test"], self.pairs["train"])
+            self.figures = self.figures | {"test_with_valid": tested}
         return trainer
 
     def _trainer(self, train: Dataset) -> Course:

@@ -12,7 +12,7 @@ from nlgcl_recbole.host.settings import Settings, check, keys_of, model_name, pr
 # A fair table needs these to be the same for all.
 _SHARED = {*DataSettings.model_fields, *RunSettings.model_fields} - {"preset", "backend"}
 _SHARED |= {"metrics", "topk", "tail_ratio", "valid_metric", "valid_users", "time_limit"}
-_SHARED |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs"}
+_SHARED |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs", "min_progress"}
 
 
 class Lineup:
@@ -50,6 +50,7 @@ class Lineup:
         return {
             "epochs": max(settings.epochs for settings in own),
             "stopping_step": max(settings.stopping_step for settings in own),
+            "min_progress": min(settings.min_progress for settings in own),
             "grace_epochs": max(settings.grace for settings in own),
             "valid_users": max(samples) if all(samples) else None,
         }

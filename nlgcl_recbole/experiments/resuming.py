@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.schema import DataSettings, RunSettings
+from nlgcl_recbole.host.settings import Settings, keys_of, recorded
 
 # These say where and how the data is stored, or what is shown.
 # The data itself is compared by content.
@@ -25,8 +27,22 @@ class CheckpointClock:
             self.due = end + _WORK_A_SAVE * (end - start)
 
 
+def as_begun(plan: dict[str, Any], settings: Settings) -> dict[str, Any]:
+    """The training settings of a run, where none is given now: defaults change between releases."""
+    begun, model = recorded(plan["config"]), settings.values["model"]
+    if begun["model"] != model:
+        return {}
+    keys = keys_of(model) - {*DataSettings.model_fields, *RunSettings.model_fields}
+    return {key: begun[key] for key in keys if key not in settings.given} | {
+        "threads": settings.values["threads"] or begun["threads"]
+    }
+
+
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
-    old, new = (plan["config"] | {"refit": plan.get("refit")} for plan in (before, now))
+    old, new = (
+        plan["config"] | {flag: plan.get(flag, False) for flag in ("refit", "with_valid")}
+        for plan in (before, now)
+    )
     changes = [
         f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
         for key in old | new

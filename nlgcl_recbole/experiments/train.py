@@ -20,6 +20,7 @@ def train(
     config_files: request.Files = None,
     resume: bool = False,
     refit: bool = False,
+    with_valid: bool = False,
     auto: bool = False,
     overwrite: bool = False,
     **settings: Any,
@@ -28,11 +29,14 @@ def train(
 
     `data` is a table, a folder with a split, or a DataFrame; `dataset="yelp"` names a set
     instead. With neither, it is ML-100K. `auto` first makes a short search on the validation
-    pairs. Other keywords are settings: see `docs/settings.md`.
+    pairs. `refit` ends by training on all pairs; `with_valid` by training on all but the test
+    pairs, and testing again. Other keywords are settings: see `docs/settings.md`.
     """
     started = time.perf_counter()
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
+    if refit and with_valid:
+        raise UserError("Give --refit or --with_valid, not both: each decides what is saved.")
     layers = request.layers_of(data, config_files, settings)
     checked = resolve(*layers)
     if auto:
@@ -45,6 +49,7 @@ def train(
         earlier = folder.read_progress() if folder and resume else None
         if earlier:
             checked, refit = resolve(earlier.plan["given"], *layers), refit or earlier.plan["refit"]
+            with_valid = with_valid or earlier.plan.get("with_valid", False)
             if auto and not earlier.plan.get("auto"):
                 raise UserError(f"{out} was begun without --auto. To start again, use --overwrite.")
             if data is None and not checked.values["dataset"]:
@@ -58,4 +63,5 @@ def train(
         request.import_recbole()
         from nlgcl_recbole.experiments.job import Job
 
-        return Job(checked, source, folder, refit, earlier, started).run(auto and not earlier)
+        job = Job(checked, source, folder, refit, with_valid, earlier, started)
+        return job.run(auto and not earlier)

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 # These may differ between the sittings of one experiment.
 MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
+# Digests of format 1 lack these keys, and their trials ran at these values.
+_UNSAID = {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
+_UNSAID |= {"fitted_mix": False}
 # Further arrays to take from a trained model.
 Probe = Callable[["Course", "Split", "Evaluator"], dict[str, np.ndarray]]
 
@@ -43,7 +46,11 @@ class Trial:
 
     @cached_property
     def key(self) -> str:
-        settings = {k: v for k, v in self.settings.items() if k not in MACHINE_KEYS}
+        settings = {
+            key: value
+            for key, value in self.settings.items()
+            if key not in MACHINE_KEYS and (key, value) not in _UNSAID.items()
+        }
         facts = settings, self.is_tested, self.probe and self.probe.__name__
         return sha256(dumps(facts, sort_keys=True, default=str).encode()).hexdigest()[:20]
 

@@ -42,6 +42,9 @@ class NLGCLSettings(LightGCNSettings):
     nl_offset: Whole = 0
     nl_candidates: Count
     nl_anchors_per_draw: Count
+    nl_focus: Weight = 0.0
+    item_exponent: Annotated[float, Field(ge=0, le=1), Number] = 0.5
+    fitted_mix: bool = False
 
     @model_validator(mode="after")
     def _groups_fit(self) -> Self:

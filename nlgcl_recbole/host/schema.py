@@ -200,6 +200,7 @@ class TrainingSettings(Checked):
         BeforeValidator(lambda name: str(name).lower()),
     ]
     learning_rate: Positive
+    adam_beta1: Rate = 0.9
     weight_decay: Weight
     clip_grad_norm: GradientClipping | None
     smooth_start: Weight
@@ -207,6 +208,7 @@ class TrainingSettings(Checked):
     average_decay: Rate
     eval_step: Whole
     stopping_step: Count
+    min_progress: Weight = 0.0
     warm_up_step: Whole
     grace_epochs: Whole | None = None
     valid_users: Count | None

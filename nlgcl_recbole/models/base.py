@@ -1,6 +1,7 @@
 """What every graph model shares: the tables, the graph, the ranking loss and scoring."""
 
 from functools import cached_property
+from itertools import chain
 from typing import Any, Self
 
 import torch
@@ -17,7 +18,8 @@ from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
 from nlgcl_recbole.host.settings import check, model_defaults
 from nlgcl_recbole.models.backends import backend_name, load_backend
-from nlgcl_recbole.models.batch import Batch, distinct
+from nlgcl_recbole.models.batch import Batch, tally
+from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Propagated
 
@@ -42,13 +44,18 @@ class GeneralGraphRecommender(GeneralRecommender):
         # A dataset of the caller's own has not done this yet.
         rules.settle(config.final_config_dict, *pair_columns(dataset))
         name = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith(__package__))
-        values = model_defaults(name, config["preset"]) | config.final_config_dict
-        self.settings = check(MODEL_SETTINGS[name], values)
+        values, schema = config.final_config_dict, MODEL_SETTINGS[name]
+        # A whole config, such as a checkpoint's, describes its model whatever the defaults are now.
+        if any(field.is_required() and k not in values for k, field in schema.model_fields.items()):
+            values = model_defaults(name, config["preset"]) | values
+        self.settings = check(schema, values)
         width = self.settings.embedding_size
         self.seen = pair_matrix(dataset)
         # The trials of a search share one graph, and what is derived from it.
         self.is_graph_shared = hasattr(dataset, "shared_graph")
         self.graph = dataset.shared_graph if self.is_graph_shared else Graph(self.seen)
+        # What `propagate` runs over. The start and fold-in always use `graph`.
+        self.weighted_graph = self.graph
         self.backend = backend_name(config["backend"], self.device)
         self.threads = config["threads"] or torch.get_num_threads()
         self.ops = load_backend(self.backend, self.device, self.threads, width)
@@ -66,7 +73,7 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     @cached_property
     def edge_weight(self) -> Tensor:
-        return self.graph.weights(self.tables[0].dtype).to(self.device)
+        return self.weighted_graph.weights(self.tables[0].dtype).to(self.device)
 
     @property
     def tables(self) -> tuple[Tensor, Tensor]:
@@ -81,7 +88,8 @@ class GeneralGraphRecommender(GeneralRecommender):
         """Work to do before each epoch, which counts from 0."""
 
     def propagate(self, rows: Tensor | None = None, noise: float = 0.0) -> Propagated:
-        return self.ops.propagate(self.graph, self.tables, self.settings.n_layers, rows, noise)
+        depth = self.settings.n_layers
+        return self.ops.propagate(self.weighted_graph, self.tables, depth, rows, noise)
 
     def readout(self) -> Tensor:
         """`Z`, for every node."""
@@ -99,16 +107,22 @@ class GeneralGraphRecommender(GeneralRecommender):
         final = self.readout()
         return final[: self.n_users], final[self.n_users :]
 
-    def batch(self, interaction: Interaction, *, compact: bool) -> Batch:
+    def batch(self, interaction: Interaction, *, compact: bool | None = None) -> Batch:
+        """By default it is compact where that is the faster."""
+        compact = devices.is_host(self.device) if compact is None else compact
         items = (interaction[field] + self.n_users for field in (self.ITEM_ID, self.NEG_ITEM_ID))
         batch = Batch(None, interaction[self.USER_ID], *items)
         return batch.compact(self.graph.n_nodes) if compact else batch
 
     def bpr_mean(self, final: Tensor, batch: Batch) -> Tensor:
         """`mean softplus(z_u·z_j − z_u·z_i)`."""
-        items = torch.cat([batch.items, batch.negatives])
-        positive, negative = self.ops.pair_scores(final, batch.users.repeat(2), items).chunk(2)
+        positive, negative = self.scores(final, batch)
         return softplus(negative - positive).mean()
+
+    def scores(self, final: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+        """`z_u·z_i` and `z_u·z_j` for each triple."""
+        items = torch.cat([batch.items, batch.negatives])
+        return self.ops.pair_scores(final, batch.users.repeat(2), items).chunk(2)
 
     def penalty(self, table: Tensor, batch: Batch, weight: float | None = None) -> Tensor:
         """`reg_weight`, or `weight`, times `REG`.
@@ -121,7 +135,7 @@ class GeneralGraphRecommender(GeneralRecommender):
             return table.new_zeros(())
         rows = torch.arange(len(table), device=table.device)
         row_squares = self.ops.pair_scores(table, rows, rows)
-        columns = map(distinct, (batch.users, batch.items, batch.negatives))
+        columns = (tally(ids, len(rows), len(rows)) for ids in batch[1:])
         squares = torch.stack([(row_squares.index_select(0, ids) * n).sum() for ids, n in columns])
         norms = squares / 2 if self.settings.require_pow else squares.sqrt()
         return weight * (norms.sum() / batch.size)
@@ -132,7 +146,10 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         """`forward()` with no gradient, dropout or noise, kept until weights or mode change."""
-        state = [(weight.data_ptr(), weight._version) for weight in self.parameters()]
+        state = [
+            (weight.data_ptr(), weight._version)
+            for weight in chain(self.parameters(), self.buffers())
+        ]
         if self._vectors is None or self._vectors[0] != state:
             was_training, self.training = self.training, False
             with torch.no_grad():

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from nlgcl_recbole.ops import devices
+
 
 class Batch(NamedTuple):
     """`users`, `items` and `negatives` index `nodes`, which is `None` for all of the graph."""
@@ -33,6 +35,18 @@ def distinct(ids: Tensor) -> tuple[Tensor, Tensor]:
     counts = torch.bincount(ids)
     present = counts.nonzero()[:, 0]
     return present, counts.index_select(0, present)
+
+
+def tally(ids: Tensor, n_rows: int, most: int) -> tuple[Tensor, Tensor]:
+    """As `distinct`, for at most `most` distinct ids below `n_rows`.
+
+    On a GPU there are always as many as there could be: the rest are other ids, with a count of 0.
+    """
+    if devices.is_host(ids.device):
+        return distinct(ids)
+    counts = ids.new_zeros(n_rows).index_add_(0, ids, torch.ones_like(ids))
+    counts, present = counts.topk(min(len(ids), most, n_rows))
+    return present, counts
 
 
 def draw(pool: Tensor, n_anchors: int, n_candidates: int, anchors_per_draw: int) -> Tensor:

@@ -13,6 +13,6 @@ class LightGCN(GeneralGraphRecommender):
     """
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
-        batch = self.batch(interaction, compact=True)
+        batch = self.batch(interaction)
         layers, final = self.propagate(batch.nodes)
         return self.bpr_mean(final, batch), self.penalty(layers[0], batch)

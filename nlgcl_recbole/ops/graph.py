@@ -1,5 +1,6 @@
 """The normalised user-item graph."""
 
+import copy
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
@@ -25,6 +26,7 @@ class Graph:
         self.indptr = np.concatenate([seen.indptr, by_item.indptr[1:].astype(np.int64) + seen.nnz])
         self.indices = np.concatenate([seen.indices + self.n_users, by_item.indices], dtype="int32")
         self.degree = self._normalising_degree = np.diff(self.indptr)
+        self.item_factors: np.ndarray | None = None
         self._derived: dict[Hashable, Any] = {}
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
@@ -44,15 +46,34 @@ class Graph:
             graph._normalising_degree = self._normalising_degree
         return graph
 
+    def with_item_exponent(self, exponent: float) -> "Graph":
+        """Entries in proportion to `1 / (√d_u · d_i^exponent)`, with the same sum of squares."""
+        if exponent == 0.5:
+            return self
+        degree = self.degree.clip(min=1).astype(float)
+        factors = degree[self.n_users :] ** (0.5 - exponent)
+        of_users = (1 / degree[: self.n_users]).repeat(self.degree[: self.n_users])
+        squares = np.bincount(self.indices[: self.n_pairs], of_users, self.n_nodes) / degree
+        by_item = squares[self.n_users :]
+        graph = copy.copy(self)
+        graph.item_factors = factors * np.sqrt(by_item.sum() / (by_item @ factors**2))
+        return graph
+
     def weights(self, dtype: torch.dtype) -> Tensor:
         """The entries of `Â` in CSR order, on the CPU."""
 
         def build() -> Tensor:
             degree = torch.from_numpy(self._normalising_degree)
             scale = degree.clamp(min=1).to(dtype).rsqrt().numpy()
+            if self.item_factors is not None:
+                scale[self.n_users :] *= self.item_factors
             return torch.from_numpy(np.repeat(scale, self.degree) * scale[self.indices])
 
         return self.cached(("weights", dtype), build)
+
+    def degrees(self, like: Tensor) -> Tensor:
+        key = "degrees", like.dtype, like.device
+        return self.cached(key, lambda: torch.from_numpy(self.degree).to(like))
 
     def edge_index(self, device: torch.device) -> Tensor:
         """Both directions of every edge, `[2, 2 · pairs]`, in CSR order."""
@@ -76,5 +97,5 @@ class Graph:
         return self.cached(("mirror", device), build)
 
     def __getstate__(self) -> dict[str, Any]:
-        # RecBole deep-copies models, and sparse CSR tensors cannot be copied that way.
+        # A copy derives its own forms: its weights may differ, and CSR tensors cannot be copied.
         return self.__dict__ | {"_derived": {}}

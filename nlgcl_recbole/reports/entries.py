@@ -86,9 +86,10 @@ def failure(facts: Mapping[str, Any]) -> str:
 
 
 def metrics_table(title: str, result: Mapping[str, Any], *notes: str) -> Table:
-    parts = [part for part in ("valid", "test") if result[part]]
+    titles = {"valid": "Valid", "test": "Test", "test_with_valid": "Test, trained on valid too"}
+    parts = [part for part in titles if result.get(part)]
     rows = [[metric_title(k), *(f"{result[p][k]:.4f}" for p in parts)] for k in result["test"]]
-    return Table(title, ["Metric", *map(str.title, parts)], rows, notes)
+    return Table(title, ["Metric", *(titles[part] for part in parts)], rows, notes)
 
 
 class Runs:

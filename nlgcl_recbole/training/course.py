@@ -101,13 +101,15 @@ class Course(ABC):
         return figures | {"test": self.metrics(tester)}, tester
 
     def validator(self, valid: sp.csr_array) -> Validator:
+        evaluator = self._valid_evaluator(valid)
+        return lambda: self.metrics(evaluator)[self.settings.valid_metric.lower()]
+
+    def _valid_evaluator(self, valid: sp.csr_array, depth: int = 1) -> Evaluator:
         """Only `valid_metric`, on at most `valid_users` users."""
         settings = self.settings
         name, _, k = settings.valid_metric.partition("@")
-        evaluator = Evaluator(
-            valid, self.seen, [name], [int(k or 1)], settings.tail_ratio, settings.valid_users
-        )
-        return lambda: self.metrics(evaluator)[settings.valid_metric.lower()]
+        options = settings.tail_ratio, settings.valid_users, depth
+        return Evaluator(valid, self.seen, [name], [int(k or 1)], *options)
 
     def _progress(self, shown: bool, validate: Validator | None) -> TrainingProgress:
         if validate is None:

@@ -31,7 +31,8 @@ def _refuse_divergence(is_sound: Tensor) -> None:
 class Evaluator:
     """Ranks every item for each user who has a `target` pair, except that user's `masked` ones.
 
-    With `n_users`, a fixed random sample of those users stands for them all.
+    With `n_users`, a fixed random sample of those users stands for them all. `ranked` holds at
+    least `depth` items for each.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class Evaluator:
         topk: Sequence[int],
         tail_ratio: float | None = None,
         n_users: int | None = None,
+        depth: int = 1,
     ) -> None:
         self.users = np.flatnonzero(np.diff(target.indptr))
         if n_users and n_users < len(self.users):
@@ -60,7 +62,7 @@ class Evaluator:
         for metric in self.metrics:
             if isinstance(metric, TopkMetric):
                 metric.topk_result = self._unaveraged
-        self.topk, self.k = topk, max(topk)
+        self.topk, self.k = topk, max(*topk, depth)
         self.per_user: dict[str, np.ndarray] = {}
 
     def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
@@ -99,12 +101,17 @@ class Evaluator:
             whole.set("data.count_items", Counter(seen.indices.tolist()))
         if "rec.meanrank" in needs:
             whole.set("rec.meanrank", self._mean_ranks(scorer))
-        self.ranked, self.per_user = ranked, self._user_metrics(ranked)
+        self.ranked, self.per_user = ranked, self._user_metrics(ranked[:, : max(self.topk)])
         result = {name: values.mean() for name, values in self.per_user.items()}
         for metric in self.metrics:
             if not isinstance(metric, TopkMetric):
                 result |= metric.calculate_metric(whole)
         return {name: float(value) for name, value in result.items()}
+
+    @staticmethod
+    def hits(ranked: np.ndarray, target: sp.csr_array) -> np.ndarray:
+        rows = np.arange(len(ranked)).repeat(ranked.shape[1])
+        return target[rows, ranked.ravel()].reshape(ranked.shape)
 
     def _user_metrics(self, ranked: np.ndarray) -> dict[str, np.ndarray]:
         """The top-k metrics, a block at a time: each makes several users × k arrays."""
@@ -112,7 +119,7 @@ class Evaluator:
         size = max(1, _RANKS_A_BLOCK // self.k)
         for low in range(0, len(ranked), size):
             ids, target = ranked[low : low + size], self.target[low : low + size]
-            hits = target[np.arange(len(ids)).repeat(self.k), ids.ravel()].reshape(ids.shape)
+            hits = self.hits(ids, target)
             block = DataStruct()
             block.set("rec.topk", torch.from_numpy(np.c_[hits, np.diff(target.indptr)]))
             for metric in self.metrics:

@@ -23,7 +23,7 @@ def fold_in_table(ops: Ops, graph: Graph, users: Tensor, passed: Tensor | None) 
     no_items = users.new_zeros(graph.n_items, users.shape[1])
     iterations = _ITERATIONS_FROM_NOTHING if passed is None else _ITERATIONS_FROM_A_GUESS
     passed = no_items if passed is None else passed
-    degree = torch.from_numpy(graph.degree[n_users:, None]).to(users)
+    degree = graph.degrees(users)[n_users:, None]
     ridge = _RIDGE / degree.clamp(min=1)
 
     def to_users(rows: Tensor) -> Tensor:

@@ -17,9 +17,11 @@ class Adam:
     """Adam on the model's back end. It is no `torch.optim.Optimizer`, whose first use imports
     torch's compiler and takes longer than training on a small set does."""
 
-    def __init__(self, model: GeneralGraphRecommender, rate: float, weight_decay: float) -> None:
+    def __init__(self, model: GeneralGraphRecommender, settings: TrainingSettings) -> None:
         self.ops, self.weights = model.ops, list(model.parameters())
-        self.next_step = AdamStep(1, rate, weight_decay)
+        self.next_step = AdamStep(
+            1, settings.learning_rate, settings.weight_decay, settings.adam_beta1
+        )
         self.moments = [(torch.zeros_like(w), torch.zeros_like(w)) for w in self.weights]
 
     def step(self) -> None:
@@ -43,7 +45,7 @@ class Adam:
 
 def build_optimiser(model: GeneralGraphRecommender, settings: TrainingSettings) -> Any:
     if settings.learner == "adam":
-        return Adam(model, settings.learning_rate, settings.weight_decay)
+        return Adam(model, settings)
     learner = getattr(torch.optim, _TORCH_LEARNERS[settings.learner])
     return learner(
         model.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay

@@ -50,8 +50,8 @@ class PluginTrainer(RecBoleTrainer):
         loop, stopping = self.loop, self.loop.stopping
         self.eval_collector.data_collect(train_data)
         if self.start_epoch:
-            loop.epoch = stopping.best_epoch = self.start_epoch
-            loop.best, stopping.best_score = loop.weights(), self.best_valid_score
+            loop.epoch, loop.best = self.start_epoch, loop.weights()
+            stopping.improves(self.start_epoch, self.best_valid_score)
 
         def after_epoch() -> None:
             # RecBole counts epochs from 0.

@@ -1,6 +1,10 @@
-"""Batches of (user, item, negative) triples, made with whole-array operations."""
+"""Batches of (user, item, negative) triples, made with whole-array operations.
+
+The arrays are NumPy's on a CPU, where they sort faster, and tensors on any other device.
+"""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,6 +14,28 @@ from recbole.data.interaction import Interaction
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import NegativeSampling, TrainingSettings
 from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.ops import devices
+
+Array = Any
+_CPU = torch.device("cpu")
+
+
+def _placed(array: np.ndarray, device: torch.device) -> Array:
+    return array if devices.is_host(device) else torch.from_numpy(array).to(device)
+
+
+class _DeviceGenerator:
+    """The two methods of NumPy's generator that sampling uses, for tensors."""
+
+    def __init__(self, rng: np.random.Generator, device: torch.device) -> None:
+        generator = torch.Generator(device).manual_seed(int(rng.integers(1 << 62)))
+        self.options: dict[str, Any] = {"generator": generator, "device": device}
+
+    def integers(self, ends: torch.Tensor) -> torch.Tensor:
+        return torch.randint(1 << 62, ends.shape, **self.options) % ends
+
+    def permutation(self, values: torch.Tensor) -> torch.Tensor:
+        return values[torch.randperm(len(values), **self.options)]
 
 
 class UnseenItems:
@@ -19,7 +45,9 @@ class UnseenItems:
     user's unseen stretches, and steps over the seen ones that lie before it.
     """
 
-    def __init__(self, seen: sp.csr_array, args: NegativeSampling) -> None:
+    def __init__(
+        self, seen: sp.csr_array, args: NegativeSampling, device: torch.device = _CPU
+    ) -> None:
         n_items = seen.shape[1]
         self.uniform = args.distribution == "uniform"
         weight = np.minimum(np.arange(n_items), 1)
@@ -30,21 +58,24 @@ class UnseenItems:
             share = np.exp(log_weight - log_weight.max())
             weight[:] = 0
             weight[count > 0] = np.ceil(share / share.sum() * 2**36)
-        self.ends = np.cumsum(weight)
-        self.seen_before = np.concatenate([[0], np.cumsum(weight[seen.indices])])
-        self.row_start = self.seen_before[seen.indptr]
-        self.room = self.ends[-1] - np.diff(self.row_start)
+        ends = np.cumsum(weight)
+        seen_before = np.concatenate([[0], np.cumsum(weight[seen.indices])])
+        row_start = seen_before[seen.indptr]
+        self.room = ends[-1] - np.diff(row_start)
         # Over all users in turn: how many unseen points lie before each seen item.
-        self.offset = np.arange(seen.shape[0]) * self.ends[-1]
-        self.unseen_before = np.repeat(self.offset, np.diff(seen.indptr))
-        self.unseen_before += (self.ends - weight)[seen.indices]
-        self.unseen_before -= self.seen_before[:-1]
+        offset = np.arange(seen.shape[0]) * ends[-1]
+        unseen_before = np.repeat(offset, np.diff(seen.indptr))
+        unseen_before += (ends - weight)[seen.indices]
+        unseen_before -= seen_before[:-1]
+        tables = ends, seen_before, row_start, self.room, offset, unseen_before
+        self._tables = [_placed(table, device) for table in tables]
+        self._search: Any = (np if devices.is_host(device) else torch).searchsorted
 
-    def draw(self, users: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        point = rng.integers(self.room[users]) - self.row_start[users]
-        passed = np.searchsorted(self.unseen_before, self.offset[users] + point, "right")
-        point += self.seen_before[passed]
-        return point + 1 if self.uniform else np.searchsorted(self.ends, point, "right")
+    def draw(self, users: Array, rng: Any) -> Array:
+        ends, seen_before, row_start, room, offset, unseen_before = self._tables
+        point = rng.integers(room[users]) - row_start[users]
+        point += seen_before[self._search(unseen_before, offset[users] + point, side="right")]
+        return point + 1 if self.uniform else self._search(ends, point, side="right")
 
 
 class Batches:
@@ -62,9 +93,9 @@ class Batches:
     ) -> None:
         self.model, self.args = model, settings.train_neg_sample_args
         self.shuffle = settings.shuffle
-        self.unseen = UnseenItems(model.seen, self.args)
+        self.unseen = UnseenItems(model.seen, self.args, model.device)
         users, items = pairs
-        self.keys = (users << 32 | items)[self.unseen.room[users] > 0]
+        self.keys = _placed((users << 32 | items)[self.unseen.room[users] > 0], model.device)
         if not len(self.keys):
             raise UserError("Every user has seen every item, so there is nothing to learn.")
         self.pairs_per_batch = max(1, settings.train_batch_size // self.args.sample_num)
@@ -74,24 +105,26 @@ class Batches:
 
     def epoch(self, seed: int, number: int) -> Iterator[Interaction]:
         """The same seed and number give the same draws, so a resumed run needs no state here."""
-        model, rng = self.model, np.random.default_rng([seed, number])
+        model, times = self.model, self.args.sample_num
+        is_host, seeded = devices.is_host(model.device), np.random.default_rng([seed, number])
+        rng = seeded if is_host else _DeviceGenerator(seeded, model.device)
         epoch = rng.permutation(self.keys) if self.shuffle else self.keys
         for start in range(0, len(epoch), self.pairs_per_batch):
-            # The loss does not depend on a batch's order, and sorted users are cheaper to look up.
-            keys = np.sort(epoch[start : start + self.pairs_per_batch]).repeat(self.args.sample_num)
+            keys = epoch[start : start + self.pairs_per_batch]
+            # The loss does not depend on a batch's order, and a CPU looks sorted users up faster.
+            keys = np.sort(keys).repeat(times) if is_host else keys.repeat(times)
             users = keys >> 32
             fields = model.USER_ID, model.ITEM_ID, model.NEG_ITEM_ID
             yield self._interaction(fields, users, keys & 0xFFFFFFFF, self._negatives(users, rng))
 
-    def _interaction(self, fields: tuple[str, ...], *columns: np.ndarray) -> Interaction:
-        tensors = (torch.from_numpy(column).to(self.model.device) for column in columns)
-        return Interaction(dict(zip(fields, tensors, strict=True)))
+    def _interaction(self, fields: tuple[str, ...], *columns: Array) -> Interaction:
+        return Interaction(dict(zip(fields, map(torch.as_tensor, columns), strict=True)))
 
-    def _negatives(self, users: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _negatives(self, users: Array, rng: Any) -> Array:
         if not self.args.dynamic:
             return self.unseen.draw(users, rng)
         fields = self.model.USER_ID, self.model.ITEM_ID
         draws = [self.unseen.draw(users, rng) for _ in range(self.args.candidate_num)]
         scores = [self.model.predict(self._interaction(fields, users, items)) for items in draws]
-        hardest = torch.stack(scores).argmax(0).cpu().numpy()
-        return np.stack(draws)[hardest, np.arange(len(users))]
+        hardest = torch.stack(scores).argmax(0, keepdim=True)
+        return torch.stack([*map(torch.as_tensor, draws)]).gather(0, hardest)[0]

@@ -30,7 +30,7 @@ def _smooth_rows(model: GeneralGraphRecommender, rounds: int) -> tuple[Tensor, T
     early, it keeps a trace of many more.
     """
     like, graph = model.tables[0], model.graph
-    root_degree = torch.from_numpy(graph.degree).to(like).sqrt()
+    root_degree = graph.degrees(like).sqrt()
     is_item = torch.arange(graph.n_nodes, device=like.device) >= graph.n_users
     # Each side's top singular vector only encodes degree, and would swamp the rest.
     top = normalize(torch.stack([root_degree * is_item, root_degree * ~is_item], 1), dim=0)

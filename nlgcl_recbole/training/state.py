@@ -48,6 +48,10 @@ def restore(trainer: Trainer, arrays: dict[str, np.ndarray], facts: dict[str, An
     trainer.step_times = arrays["step_times"].tolist()
     trainer.average.steps = trainer.steps
     trainer.epoch, trainer.history = facts["epoch"], facts["history"]
-    trainer.stopping.best_score, trainer.stopping.best_epoch = facts["best"]
+    for row in trainer.history:
+        if row["valid"] is not None:
+            trainer.stopping.improves(row["epoch"], row["valid"])
+    if not trainer.stopping.best_epoch:
+        trainer.stopping.best_epoch = facts["best"][1]
     trainer.guard.first, trainer.is_capped = facts["first_loss"], facts["capped"]
     trainer.started -= trainer.history[-1]["elapsed"]

@@ -18,15 +18,17 @@ def sign_of(metric: str) -> int:
 
 
 class EarlyStopping:
-    """Stops after `stopping_step` validations in a row that beat nothing; a tie is no progress.
+    """Stops after `stopping_step` validations in a row with no progress.
 
-    The epochs of `grace` may hold the best score, but use up no patience.
+    Progress is a gain of at least `min_progress` of the score at the last progress. A smaller gain
+    still makes the best epoch. The epochs of `grace` use up no patience.
     """
 
     def __init__(self, settings: TrainingSettings) -> None:
         self.settings = settings
         self.sign = sign_of(settings.valid_metric)
         self.best_score, self.best_epoch = 0.0, 0
+        self.marked_score, self.marked_epoch = 0.0, 0
 
     def improves(self, epoch: int, score: float | None) -> bool:
         """With no score to go by, the latest epoch is the best."""
@@ -35,6 +37,9 @@ class EarlyStopping:
                 return False
             self.best_score = score
         self.best_epoch = epoch
+        gain = self.sign * (self.best_score - self.marked_score)
+        if not self.marked_epoch or gain >= self.settings.min_progress * abs(self.marked_score):
+            self.marked_score, self.marked_epoch = self.best_score, epoch
         return True
 
     @property
@@ -43,7 +48,7 @@ class EarlyStopping:
         settings, every = self.settings, self.settings.eval_step
         if not every:
             return settings.epochs
-        counted_from = max(self.best_epoch or every, settings.grace // every * every)
+        counted_from = max(self.marked_epoch or every, settings.grace // every * every)
         return min(counted_from + settings.stopping_step * every, settings.epochs)
 
 

@@ -7,14 +7,18 @@ from contextlib import contextmanager, nullcontext
 from itertools import islice
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from recbole.config import Config
 from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from nlgcl_recbole.data.pairs import pair_columns
 from nlgcl_recbole.host.config import torch_threads
-from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.models import NLGCL, GeneralGraphRecommender
+from nlgcl_recbole.ops import devices
+from nlgcl_recbole.training import mixing
 from nlgcl_recbole.training.course import Course, Validator
 from nlgcl_recbole.training.evaluator import Evaluator
 from nlgcl_recbole.training.fold_in import fold_in_table
@@ -23,6 +27,9 @@ from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.start import add_smooth_start
 from nlgcl_recbole.training.stopping import DivergenceGuard
+
+# Reading a loss makes the host wait for a GPU, so there it is done between runs of steps.
+_STEPS_A_READING = 16
 
 
 class Trainer(Course):
@@ -41,6 +48,19 @@ class Trainer(Course):
     def metrics(self, evaluator: Evaluator) -> dict[str, float]:
         self.model.eval()
         return evaluator.score(self.model.ops, *self.vectors(), self.seen)
+
+    def validator(self, valid: sp.csr_array) -> Validator:
+        model = self.model
+        if not (isinstance(model, NLGCL) and model.settings.fitted_mix):
+            return super().validator(valid)
+        evaluator = self._valid_evaluator(valid, mixing.CANDIDATES)
+
+        def score_of(final: Tensor) -> float:
+            vectors = final[: model.n_users], final[model.n_users :]
+            metrics = evaluator.score(model.ops, *vectors, self.seen)
+            return metrics[self.settings.valid_metric.lower()]
+
+        return lambda: mixing.validate_and_fit_mix(model, evaluator, score_of, self.stopping.sign)
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         return self.model.vectors()
@@ -90,28 +110,35 @@ class Trainer(Course):
         finally:
             self.model.load_state_dict(current)
 
-    def _train_epoch(self, batches: Batches, progress: TrainingProgress) -> float:
+    def step(self, interaction: Interaction) -> Tensor:
+        """One update, and the parts of its loss."""
         model, clipping = self.model, self.settings.clip_grad_norm
+        parts = torch.stack(model.calculate_loss(interaction))
+        parts.sum().backward()
+        if clipping:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), **clipping.model_dump())
+        self.optimiser.step()
+        model.zero_grad()
+        self.average.update()
+        return parts.detach()
+
+    def _train_epoch(self, batches: Batches, progress: TrainingProgress) -> float:
         left = self._steps_left(len(batches))
-        model.train(epoch=self.epoch)
+        self.model.train(epoch=self.epoch)
         self.epoch += 1
         losses: list[float] = []
         total, started = self.steps + left, time.perf_counter()
-        for interaction in islice(batches.epoch(self.seed, self.epoch), left):
-            if losses and self.is_out_of_time:
+        steps = map(self.step, islice(batches.epoch(self.seed, self.epoch), left))
+        run = 1 if devices.is_host(self.model.device) else _STEPS_A_READING
+        while unread := list(islice(steps, run)):
+            read = torch.stack(unread).tolist()
+            previous, started = started, time.perf_counter()
+            for parts in read:
+                self.guard.check(self.steps + 1, parts)
+                losses.append(sum(parts))
+                self.step_times.append((started - previous) / len(read))
+            progress.step(self.epoch, self.steps, total, losses[-1])
+            if len(losses) < min(left, len(batches)) and self.is_out_of_time:
                 self.is_capped = True
                 break
-            parts = torch.stack(model.calculate_loss(interaction))
-            values = parts.tolist()
-            self.guard.check(self.steps + 1, values)
-            parts.sum().backward()
-            if clipping:
-                torch.nn.utils.clip_grad_norm_(model.parameters(), **clipping.model_dump())
-            self.optimiser.step()
-            model.zero_grad()
-            self.average.update()
-            losses.append(sum(values))
-            previous, started = started, time.perf_counter()
-            self.step_times.append(started - previous)
-            progress.step(self.epoch, self.steps, total, losses[-1])
         return statistics.fmean(losses)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
@@ -21,7 +21,11 @@ Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 def _tile_rows(columns: int, device: torch.device) -> int:
     """Rows of a score tile: 8 MiB suits a CPU's cache, and a GPU needs more to stay busy."""
-    return max(1, (1 << (21 if device.type == "cpu" else 24)) // columns)
+    return max(1, (1 << (21 if device.type == "cpu" else 25)) // columns)
+
+
+def _rows(table: Tensor, ids: Tensor) -> Tensor:
+    return table.index_select(0, ids.ravel()).view(*ids.shape, -1)
 
 
 class TorchOps:
@@ -107,11 +111,15 @@ class TorchOps:
         ids = torch.zeros(len(queries), k, dtype=torch.int64, device=queries.device)
         best = queries.new_full(ids.shape, -torch.inf)
         tile, found = _tile_rows(len(items), items.device), min(k, len(items))
+        rows, columns = (torch.from_numpy(a).to(items.device).long() for a in masked.tocoo().coords)
         for low in range(0, len(queries), tile):
             block = slice(low, low + tile)
             scores = queries[block] @ items.T
-            hidden = masked[block].tocoo()
-            scores[:, 0] = scores[hidden.row, hidden.col] = -torch.inf
+            hidden = slice(masked.indptr[low], masked.indptr[low + len(scores)])
+            scores.view(-1).index_fill_(
+                0, (rows[hidden] - low) * len(items) + columns[hidden], -torch.inf
+            )
+            scores[:, 0].fill_(-torch.inf)
             best[block, :found], ids[block, :found] = scores.topk(found)
         return ids.masked_fill_(best == -torch.inf, 0).cpu().numpy(), best.cpu().numpy()
 
@@ -145,23 +153,32 @@ class _LogPartitions(torch.autograd.Function):
         value, x_grad, y_grad = x.new_zeros(()), torch.zeros_like(x), torch.zeros_like(y)
         for softmax in softmaxes:
             run, tile = softmax.run_length, _tile_rows(softmax.candidates.shape[1], x.device)
-            runs = zip(softmax.anchors.split(run), softmax.weights.split(run), strict=True)
-            for group, (anchors, weights) in enumerate(runs):
-                candidates = y.index_select(0, softmax.candidates[group])
+            # Anchors of weight 0 fill the last run, so that many runs go in one batched product.
+            spare = 0, -len(softmax.anchors) % run
+            anchors, weights = (pad(part, spare).view(-1, run) for part in softmax[:2])
+            runs = max(1, tile // run)
+            for first in range(0, len(anchors), runs):
+                block = slice(first, min(first + runs, len(anchors)))
+                candidates = _rows(y, softmax.candidates[block])
                 candidate_grad = torch.zeros_like(candidates)
-                for ids, w in zip(anchors.split(tile), weights.split(tile), strict=True):
-                    rows = x.index_select(0, ids)
-                    logits = rows @ candidates.T
-                    shift = logits.amax(1, keepdim=True)
-                    logits.sub_(shift).exp_()
+                for ids, w in zip(
+                    anchors[block].split(tile, 1), weights[block].split(tile, 1), strict=True
+                ):
+                    rows = _rows(x, ids)
+                    logits = rows @ candidates.mT
                     if softmax.counts is not None:
-                        logits.mul_(softmax.counts[group])
-                    total = logits.sum(1, keepdim=True)
-                    value += w @ (total.log() + shift)[:, 0]
-                    scale = w[:, None] / total
-                    x_grad.index_add_(0, ids, (logits @ candidates).mul_(scale))
-                    candidate_grad.addmm_(logits.T, rows.mul_(scale))
-                y_grad.index_add_(0, softmax.candidates[group], candidate_grad)
+                        logits += softmax.counts[block, None].to(x.dtype).log()
+                    shift = logits.amax(2, keepdim=True)
+                    total = logits.sub_(shift).exp_().sum(2, keepdim=True)
+                    value += (w[..., None] * (total.log() + shift)).sum()
+                    scale = w[..., None] / total
+                    x_grad.index_add_(
+                        0, ids.ravel(), (logits @ candidates).mul_(scale).flatten(0, 1)
+                    )
+                    candidate_grad.baddbmm_(logits.mT, rows.mul_(scale))
+                y_grad.index_add_(
+                    0, softmax.candidates[block].ravel(), candidate_grad.flatten(0, 1)
+                )
         ctx.save_for_backward(x_grad, y_grad)
         return value
 

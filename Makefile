@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0; python_version < "3.15"
 BIN := .venv/bin
 
-.PHONY: run test test-ray
+.PHONY: run test test-ray test-gpu
 
 run: .venv/.run
 	@$(BIN)/python run_recbole_nlgcl.py $(ARGS)
@@ -14,6 +14,12 @@ test: .venv/.test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n 2 --dist loadfile
+
+# Tests and times the CUDA path. It fails where torch finds no GPU.
+test-gpu: .venv/.test
+	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
+	$(BIN)/python -m benchmarks.device $(ARGS)
+	$(BIN)/pytest -q tests/test_device.py -k cuda
 
 # A current Ray needs another RecBole release, and so an environment of its own.
 test-ray: .venv-ray/.test

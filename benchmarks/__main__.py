@@ -6,17 +6,32 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from benchmarks import baselines, loading, searching, serving, training
-from benchmarks.common import Bench
+from benchmarks import (
+    accuracy,
+    baselines,
+    commands,
+    loading,
+    racing,
+    scale,
+    searching,
+    serving,
+    speed,
+)
+from benchmarks.common import SETS, Bench
 
 BENCHMARKS = {
-    "speed": training.speed,
-    "accuracy": training.accuracy,
+    "speed": speed.speed,
+    "contrast": speed.contrast,
+    "accuracy": accuracy.defaults,
+    "auto": accuracy.auto,
+    "with_valid": accuracy.with_valid,
+    "peers": racing.against_peers,
+    "commands": commands.commands,
     "loading": loading.loading,
     "serving": serving.serving,
     "fold_in": serving.fold_in,
-    "scale": training.scale,
-    "presets": training.presets,
+    "scale": scale.scale,
+    "presets": accuracy.presets,
     "baseline_steps": baselines.steps,
     "published": baselines.published,
     "search": searching.search,
@@ -29,12 +44,18 @@ def main() -> None:
     parser.add_argument("yardstick", type=Path, help="the folder of plain.py and score.py")
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; all by default")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--sets", type=lambda names: names.split(","), default=SETS)
+    parser.add_argument("--keep", type=Path, help="a folder for long runs and plots; it resumes")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):
         parser.error(f"there is no benchmark {unknown.pop()}")
     for name in arguments.names or BENCHMARKS:
         with TemporaryDirectory() as scratch:
-            bench = Bench(arguments.splits, arguments.yardstick, Path(scratch), arguments.threads)
+            keep = arguments.keep or Path(scratch)
+            keep.mkdir(parents=True, exist_ok=True)
+            sets = [name for name in arguments.sets if (arguments.splits / name).is_dir()]
+            folders = arguments.splits, arguments.yardstick, Path(scratch)
+            bench = Bench(*folders, arguments.threads, keep, sets)
             table = pd.DataFrame(BENCHMARKS[name](bench))
         print(f"\n{name}\n{table.to_string(float_format='{:.4g}'.format, na_rep='')}", flush=True)
 

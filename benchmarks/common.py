@@ -14,7 +14,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from nlgcl_recbole.experiments.request import source_of
+from nlgcl_recbole.experiments.splits import Data, Split
+from nlgcl_recbole.host.config import CheckedConfig
+from nlgcl_recbole.host.properties import recbole_folder
+from nlgcl_recbole.host.settings import resolve
+from nlgcl_recbole.training.choice import make_config
+
 Figures = dict[str, Any]
+SETS = ("pinterest", "amazon-beauty", "ml-1m-r3", "yelp2018", "gowalla")
+ML_100K = recbole_folder() / "dataset_example/ml-100k/ml-100k.inter"
 
 
 @dataclass
@@ -25,6 +34,21 @@ class Bench:
     yardstick: Path
     scratch: Path
     threads: int
+    # Where long measurements are kept, so that a benchmark that is cut short can be taken up.
+    keep: Path
+    sets: list[str]
+
+    def kept(self, name: str, measure: Callable[..., Figures], *arguments: Any) -> Figures:
+        file = self.keep / f"{name} {self.threads}.json"
+        if not file.exists():
+            figures = measure(*arguments)
+            file.write_text(json.dumps(figures))
+        return json.loads(file.read_text())
+
+    def warm_up(self) -> None:
+        """Fill the compile cache."""
+        for preset in ("fast", "official"):
+            self.train(ML_100K, "--max_steps=2", f"--preset={preset}")
 
     def run_yardstick(self, script: str, *arguments: Any) -> Figures:
         return json.loads(python("-B", self.yardstick / script, *arguments))
@@ -48,6 +72,13 @@ def nlgcl(*arguments: Any) -> str:
     return python("-m", "nlgcl_recbole", *arguments)
 
 
+def loaded(data: Any, **settings: Any) -> tuple[CheckedConfig, Split]:
+    """For measurements within this process."""
+    checked = resolve({"show_progress": False} | settings)
+    config = make_config(checked.values, "benchmark")
+    return config, Data(config, source_of(data, checked), None).split()
+
+
 def race(rounds: int, **calls: Callable[[], Any]) -> dict[str, float]:
     """Median seconds after a warm-up. The calls take turns, so that noise hits them alike."""
     seconds: dict[str, list[float]] = {name: [] for name in calls}
@@ -60,10 +91,16 @@ def race(rounds: int, **calls: Callable[[], Any]) -> dict[str, float]:
 
 
 def planted_pairs(pairs: int, users: int, items: int, communities: int = 200) -> pd.DataFrame:
-    """Distinct pairs with skewed degrees; four in five stay within the user's community."""
+    """Distinct pairs with power-law degrees; four in five stay within the user's community.
+
+    Every user and every item has a pair, and the rows are shuffled.
+    """
     rng, draws = np.random.default_rng(0), int(pairs * 1.4)
-    user = (users * rng.random(draws) ** 1.5).astype(np.int64)
+    user = np.concatenate([np.arange(users), users * rng.random(draws) ** 1.5]).astype(np.int64)
+    draws += users
     community = np.where(rng.random(draws) < 0.8, user, rng.integers(users, size=draws))
     place = (items // communities * rng.random(draws) ** 2).astype(np.int64)
-    keys = pd.unique(user * items + place * communities + community % communities)[:pairs]
+    every_item = np.arange(items) % users * items + np.arange(items)
+    drawn = user * items + place * communities + community % communities
+    keys = rng.permutation(pd.unique(np.concatenate([every_item, drawn]))[:pairs])
     return pd.DataFrame({"user_id": keys // items, "item_id": keys % items})

@@ -1,0 +1,84 @@
+"""Time against the plain way, and the contrast against BLAS."""
+
+import statistics
+from pathlib import Path
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+from benchmarks.common import Bench, Figures, loaded, race
+from nlgcl_recbole.host.config import isolated, torch_threads
+from nlgcl_recbole.models.batch import draw
+from nlgcl_recbole.ops.interface import Positives, Softmax
+from nlgcl_recbole.ops.numba.backend import NumbaOps
+from nlgcl_recbole.training.choice import make_trainer
+
+_WIDTH = 64
+
+
+def _evaluation_seconds(data: Path, threads: int) -> float:
+    """Propagation, masking, the top 50 and every metric, on all users of a trained model."""
+    config, split = loaded(data, threads=threads, epochs=2, device="cpu")
+    train, valid, test = split.pairs.values()
+    with isolated(config):
+        trainer = make_trainer(config, split.parts["train"])
+        trainer.fit(split.parts["train"], trainer.validator(valid))
+        return race(3, ours=lambda: trainer.evaluate(test, train + valid))["ours"]
+
+
+def speed(bench: Bench, rounds: int = 3) -> Figures:
+    """On pinterest, each round runs the plain way between our commands."""
+    bench.warm_up()
+    data, rows = bench.splits / "pinterest", []
+    for _ in range(rounds):
+        step = bench.train(data, "--preset=official", "--max_steps=30")[1]["step_seconds"]
+        plain = bench.run_yardstick("plain.py", data, "--threads", bench.threads)
+        default = bench.train(data)[1]
+        evaluation = _evaluation_seconds(data, bench.threads)
+        rows.append(
+            {
+                "plain step s": plain["step_seconds"],
+                "official step s": step,
+                "step speed-up": plain["step_seconds"] / step,
+                "plain epoch s": plain["epoch_seconds"],
+                "default command s": default["wall"],
+                "command / plain epoch": default["wall"] / plain["epoch_seconds"],
+                "test ndcg@10": default["test"]["ndcg@10"],
+                "plain evaluation s": plain["eval_seconds"],
+                "our evaluation s": evaluation,
+                "evaluation speed-up": plain["eval_seconds"] / evaluation,
+            }
+        )
+    medians = {key: statistics.median(row[key] for row in rows) for key in rows[0]}
+    return {"median": medians} | {f"round {n}": row for n, row in enumerate(rows, 1)}
+
+
+def _contrast_rates(threads: int, anchors: int, candidates: int, per_draw: int) -> Figures:
+    ops, ids, weights = NumbaOps(threads), torch.arange(anchors), torch.ones(anchors)
+    x, y = torch.randn(2, anchors, _WIDTH)
+    positives = Positives(ids, ids, weights)
+    softmax = Softmax(ids, weights, draw(ids, anchors, candidates, per_draw))
+    square = torch.randn(2048, 2048)
+
+    def ours() -> None:
+        with torch_threads(1):
+            ops.contrast(x, y, positives, [softmax], 0.1)
+
+    # Each in a race of its own: after a product, a BLAS pool spins and takes the next one's cores.
+    with threadpool_limits(threads), torch_threads(threads):
+        blas = min(
+            race(9, blas=lambda: np.matmul(square.numpy(), square.numpy()))["blas"],
+            race(9, blas=lambda: square @ square)["blas"],
+        )
+    rate = 6 * anchors * candidates * _WIDTH / race(25, ours=ours)["ours"] / 1e9
+    best = 2 * len(square) ** 3 / blas / 1e9
+    return {"ours GFLOP/s": rate, "best BLAS GFLOP/s": best, "share": rate / best}
+
+
+def contrast(bench: Bench) -> Figures:
+    """The whole operation with both gradients, at the two shapes that pinterest gives it."""
+    return {
+        "official": _contrast_rates(bench.threads, 4096, 4096, 4096),
+        "fast": _contrast_rates(bench.threads, 50_000, 256, 512),
+    }

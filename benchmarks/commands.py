@@ -55,7 +55,8 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
     shell["a bad setting"] = _seconds(_refused)
 
     quiet: dict[str, Any] = {"threads": threads, "show_progress": False}
-    saved, short = nl.load(run, threads=threads), quiet | {"epochs": 1}
+    short: dict[str, Any] = quiet | {"epochs": 1}
+    saved = nl.load(run, threads=threads)
     nl.train(table[:5000], **short).recommend()
     calls: dict[str, Callable[[], Any]] = {
         "train": lambda: nl.train(table, **quiet),

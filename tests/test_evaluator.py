@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
 from recbole.trainer import Trainer as StockTrainer
@@ -8,7 +12,9 @@ import nlgcl_recbole as nl
 from helpers import clicks, write_atomic
 from nlgcl_recbole.data.pairs import pair_matrix
 from nlgcl_recbole.host.schema import RANKING_METRICS
+from nlgcl_recbole.ops.numba.backend import NumbaOps
 from nlgcl_recbole.training import evaluator
+from nlgcl_recbole.training.evaluator import Evaluator
 from nlgcl_recbole.training.trainer import Trainer
 
 
@@ -37,3 +43,19 @@ def test_every_ranking_metric_equals_stock_recboles(backend, monkeypatch):
         model.item_embedding.weight[3] = torch.nan
     with pytest.raises(nl.UserError, match="not finite"):
         ours.evaluate(target, masked)
+
+
+@given(st.integers(0, 2**31), st.integers(0, 6), st.floats(0, 0.4), st.booleans())
+def test_lists_borrowed_from_a_deeper_ranking_are_those_of_a_fresh_one(seed, spare, share, overlap):
+    torch.manual_seed(seed)
+    draws = np.pad(
+        np.random.default_rng(seed).random((30, 24)), ((0, 0), (1, 0)), constant_values=1
+    )
+    train, valid = sp.csr_array(draws < 0.3), sp.csr_array((draws > 0.3) & (draws < 0.31 + share))
+    test = sp.csr_array(((draws > 0.9) & (draws < 1)) | (overlap & (draws < 0.02)))
+    vectors, k = (NumbaOps(1), torch.randn(30, 4), torch.randn(25, 4), train), 1 + seed % 20
+    fresh, borrower = (Evaluator(test, train + valid, ["NDCG"], [k]) for _ in range(2))
+    borrower.lender = Evaluator(valid, train, ["NDCG"], [k], depth=k + spare)
+    borrower.lender.score(*vectors)
+    assert borrower.score(*vectors) == fresh.score(*vectors)
+    np.testing.assert_array_equal(borrower.ranked, fresh.ranked)

@@ -19,6 +19,8 @@ from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.stopping import EarlyStopping
 
 Validator = Callable[[], float]
+# With at most this many validation items in it, a user's list serves the test too.
+_SPARE_RANKS = 6
 
 
 class Course(ABC):
@@ -85,10 +87,11 @@ class Course(ABC):
             "history": self.history,
         }
 
-    def evaluator(self, target: sp.csr_array, masked: sp.csr_array) -> Evaluator:
+    def evaluator(self, target: sp.csr_array, masked: sp.csr_array, depth: int = 1) -> Evaluator:
         """Every metric, on every user."""
         settings = self.settings
-        return Evaluator(target, masked, settings.metrics, settings.topk, settings.tail_ratio)
+        options = settings.metrics, settings.topk, settings.tail_ratio
+        return Evaluator(target, masked, *options, depth=depth)
 
     def evaluate(self, target: sp.csr_array, masked: sp.csr_array) -> dict[str, float]:
         return self.metrics(self.evaluator(target, masked))
@@ -96,9 +99,13 @@ class Course(ABC):
     def held_out(self, pairs: Mapping[str, sp.csr_array]) -> tuple[dict[str, Any], Evaluator]:
         """The `valid` and `test` metrics, with earlier parts masked; and the test's evaluator."""
         train, valid = pairs["train"], pairs["valid"]
-        figures = {"valid": self.evaluate(valid, train) if valid.nnz else {}}
         tester = self.evaluator(pairs["test"], train + valid)
-        return figures | {"test": self.metrics(tester)}, tester
+        figures: dict[str, Any] = {"valid": {}}
+        if valid.nnz:
+            tester.lender = self.evaluator(valid, train, tester.k + _SPARE_RANKS)
+            figures["valid"] = self.metrics(tester.lender)
+        figures["test"], tester.lender = self.metrics(tester), None
+        return figures, tester
 
     def validator(self, valid: sp.csr_array) -> Validator:
         evaluator = self._valid_evaluator(valid)

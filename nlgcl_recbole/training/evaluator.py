@@ -64,6 +64,9 @@ class Evaluator:
                 metric.topk_result = self._unaveraged
         self.topk, self.k = topk, max(*topk, depth)
         self.per_user: dict[str, np.ndarray] = {}
+        self.ranked = np.zeros((0, self.k), np.int64)
+        # One that has just ranked the same vectors, more deeply, and so spares most of a ranking.
+        self.lender: Evaluator | None = None
 
     def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
         """`seen` gives the items' popularity. It leaves `ranked` and `per_user` behind."""
@@ -72,8 +75,30 @@ class Evaluator:
         def vectors(ids: np.ndarray) -> Tensor:
             return users[torch.from_numpy(ids).to(users.device)]
 
-        ranked, _ = ops.top_k(vectors(self.users), items, self.masked, self.k)
+        ranked, unknown = self._borrowed()
+        if len(unknown):
+            queries = vectors(self.users[unknown])
+            ranked[unknown] = ops.top_k(queries, items, self.masked[unknown], self.k)[0]
         return self._metrics(ranked, lambda ids: vectors(ids) @ items.T, seen)
+
+    def _borrowed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lists that are left of the lender's once our mask is applied; and the other rows."""
+        ranked, is_known = np.zeros((len(self.users), self.k), np.int64), np.zeros_like(self.users)
+        if lender := self.lender:
+            _, ours, theirs = np.intersect1d(self.users, lender.users, True, return_indices=True)
+            size = max(1, _RANKS_A_BLOCK // lender.k)
+            for low in range(0, len(ours), size):
+                rows, lent = ours[low : low + size], theirs[low : low + size]
+                longer, masked = lender.ranked[lent], self.masked[rows]
+                is_kept = ~self.hits(longer, masked)
+                is_hidden = np.diff((lender.masked[lent] > masked).indptr) > 0
+                is_enough = (is_kept.sum(1) >= self.k) & ~is_hidden
+                is_kept &= (is_kept.cumsum(1) <= self.k) & is_enough[:, None]
+                ranked[rows[is_enough]], is_known[rows] = (
+                    longer[is_kept].reshape(-1, self.k),
+                    is_enough,
+                )
+        return ranked, np.flatnonzero(is_known == 0)
 
     def score_with(self, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
         """As `score`, for a model that has no vectors."""
@@ -94,7 +119,7 @@ class Evaluator:
 
     def _metrics(self, ranked: np.ndarray, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
         whole = DataStruct()
-        whole.set("rec.items", torch.from_numpy(ranked))
+        whole.set("rec.items", torch.from_numpy(ranked[:, : max(self.topk)]))
         whole.set("data.num_items", seen.shape[1])
         needs = {need for metric in self.metrics for need in metric.metric_need}
         if "data.count_items" in needs:

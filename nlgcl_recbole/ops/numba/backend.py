@@ -20,7 +20,7 @@ from nlgcl_recbole.ops.product import Product
 
 # Writing a row costs about as much as reading this many neighbours.
 _ROW_COST = 4
-_NARROW = 1 << 15
+_CANDIDATES_A_THREAD = 1 << 13
 
 
 def _array(tensor: Tensor) -> Array:
@@ -208,8 +208,10 @@ def _jobs(softmax: Softmax, threads: int) -> Array:
     """Cut the anchors into rows of (first, last, group), enough to keep each thread busy."""
     n, run = len(softmax.anchors), softmax.run_length
     groups = -(-n // run)
-    # Each job keeps a gradient for every candidate, so wide softmaxes get few jobs.
-    jobs = threads * (SHARES_A_THREAD if softmax.candidates.shape[1] <= _NARROW else 1)
+    # Each job packs every candidate and keeps a gradient for it, so wide softmaxes get few jobs.
+    jobs = threads * min(
+        SHARES_A_THREAD, max(1, _CANDIDATES_A_THREAD // softmax.candidates.shape[1])
+    )
     parts = max(1, min(jobs // groups, -(-run // contrast.MOST_ANCHORS)))
     firsts = np.arange(groups)[:, None] * run
     cuts = firsts + np.minimum(run, n - firsts) * np.arange(parts + 1) // parts

@@ -84,11 +84,13 @@ def horner_step(
             for k in range(out.shape[1]):
                 out[v, k] = scale * of_mean[own, k]
         if compact:
-            kept = 0
-            for e in range(indptr[v], indptr[v + 1]):
-                ids[kept], w[kept] = slot[indices[e]], weights[e]
-                kept += ids[kept] >= 0
-            add_rows(out, v, above, ids[:kept], w, 0, kept)
+            # Unsigned, so that numba checks no index for being negative.
+            kept = np.uint64(0)
+            for e in range(np.uint64(indptr[v]), np.uint64(indptr[v + 1])):
+                place = slot[np.uint32(indices[e])]
+                ids[kept], w[kept] = place, weights[e]
+                kept += np.uint64(place >= 0)
+            add_rows(out, v, above, ids[:kept], w, 0, np.int64(kept))
         else:
             add_rows(out, v, above, indices, weights, indptr[v], indptr[v + 1])
 

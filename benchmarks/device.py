@@ -67,9 +67,9 @@ def _plain_step(model: GeneralGraphRecommender, batches: Iterator[Interaction]) 
     return step
 
 
-def measure(data: Any, device: str, steps: int) -> Figures:
-    """Both sides sample on the device, and neither uses torch's deterministic kernels."""
-    common = {"device": device, "backend": "torch", "reproducibility": False}
+def measure(data: Any, device: str, steps: int, reproducible: bool) -> Figures:
+    """Both sides sample on the device. `reproducible` asks for torch's deterministic kernels."""
+    common = {"device": device, "backend": "torch", "reproducibility": reproducible}
 
     def repeated(step: Callable[[], Any]) -> Callable[[], None]:
         def run() -> None:
@@ -109,7 +109,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=50)
     arguments = parser.parse_args()
     data = arguments.data or planted_pairs(1_400_000, 55_000, 10_000)
-    print(pd.Series(measure(data, arguments.device, arguments.steps)).to_string())
+    modes = {"default": True, "--reproducibility=false": False}
+    figures = {n: measure(data, arguments.device, arguments.steps, on) for n, on in modes.items()}
+    print(pd.DataFrame(figures).to_string())
 
 
 if __name__ == "__main__":

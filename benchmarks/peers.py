@@ -55,6 +55,7 @@ class Record:
     split: Split
     started: float = field(default_factory=time.perf_counter)
     trial_began: float = 0.0
+    was_cut_short: bool = False
     bests: list[Point] = field(default_factory=list)
 
     @property
@@ -94,6 +95,7 @@ def _recbole(name: str, point: Point, record: Record, threads: int) -> None:
     with isolated(config):
         trainer = make_trainer(config, train)
         trainer.fit(train, lambda: record.offer(trainer.metrics, point))
+    record.was_cut_short |= trainer.is_capped
 
 
 def _points(grid: dict[str, list[Any]]) -> Iterator[Point]:
@@ -118,5 +120,5 @@ def tuned(peer: str, folder: Path, threads: int) -> Point:
         "bests": record.bests,
         "trials": trials,
         "spent": spent,
-        "capped": spent >= BUDGET_SECONDS,
+        "capped": record.was_cut_short or spent >= BUDGET_SECONDS,
     }

@@ -65,7 +65,7 @@ def against_peers(bench: Bench) -> Figures:
             label: [bench.kept(f"{name} ours {f}", _our_point, bench, name, f) for f in commands]
             for label, commands in _OURS.items()
         }
-        ours = [point for points in lines.values() for point in points]
+        ours = lines["NLGCL"]
         for label, (*_, last) in lines.items():
             table[f"{name}: {label}"] = {
                 "test ndcg@10": last["test"],

@@ -11,6 +11,8 @@ scope:
 form:
   question: The three forms of the loss, in accuracy and time
   figure: against_time
+  # Only the sampled form can have a focus.
+  base: {nl_focus: 0}
   variants:
     exact: {nl_form: exact}
     sampled: {nl_form: sampled}

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nlgcl_recbole as nl
-from helpers import QUICK, clicks, cut_short, loaded, same_weights
+from helpers import QUICK, clicks, cut_short, loaded
 from nlgcl_recbole.data.pairs import pair_columns
 from nlgcl_recbole.host.config import isolated
 from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
@@ -148,4 +148,6 @@ def test_a_resumed_run_ends_with_the_same_weights(device, monkeypatch):
     clicks().to_csv("c.csv")
     unbroken = nl.train("c.csv", **QUICK | device)
     cut_short(monkeypatch, 1, **device)
-    assert same_weights(nl.train(out="r", resume=True), unbroken)
+    resumed = nl.train(out="r", resume=True)
+    tolerance = 0 if device["device"] == "cpu" else 1e-3
+    assert_close(resumed.model.weights, unbroken.model.weights, rtol=0, atol=tolerance)

@@ -115,10 +115,11 @@ def test_scores_are_products_of_final_vectors_and_follow_the_weights():
         scores = final[:7] @ final[7:].T
         assert_close(model.predict(pairs), scores[pairs["user_id"], pairs["item_id"]])
         assert_close(model.full_sort_predict(pairs), scores[pairs["user_id"]].flatten())
-        model.load_state_dict({k: torch.randn_like(v) for k, v in model.state_dict().items()})
+        noise = {name: torch.randn_like(value) for name, value in model.state_dict().items()}
+        model.load_state_dict(noise | {"item_exponent": model.item_exponent})
 
 
-def test_a_config_stored_by_release_0_1_builds_the_model_that_it_described():
+def test_a_config_and_weights_stored_by_release_0_1_score_as_they_did():
     config, (train, _, _) = loaded(clicks())
     for key in ("nl_focus", "item_exponent", "fitted_mix"):
         del config.final_config_dict[key]
@@ -126,6 +127,12 @@ def test_a_config_stored_by_release_0_1_builds_the_model_that_it_described():
     assert list(model.state_dict()) == ["user_embedding.weight", "item_embedding.weight"]
     layers = naive.layers(model.seen, torch.cat(model.tables), model.settings.n_layers)
     assert_close(torch.cat(model.forward()), sum(layers) / len(layers))
+
+    for saved in (model, nl.NLGCL(loaded(clicks(), item_exponent=0.1)[0], train)):
+        fresh = nl.NLGCL(loaded(clicks(), item_exponent=0.3)[0], train)
+        fresh.layer_mix.fill_(1)
+        fresh.load_state_dict(saved.state_dict())
+        assert_close(fresh.forward(), saved.forward())
 
 
 def test_the_graph_is_offered_as_recbole_gnn_does():

@@ -22,8 +22,8 @@ BRIEF = QUICK | {"epochs": 1}
         ("offset", "official", "nl_offset", [0, 1, 2]),
         ("depth", "fast", "nl_groups", [1, 1, 2, 1, 2, 3, 1, 2, 3, 4]),
         ("weights", "fast", "cl_temp", [0.1, 0.2, 0.3, 0.4] * 3),
-        ("recipe", "fast", "nl_form", ["sampled"] * 4 + ["exact", "sampled"]),
-        ("recipe", "paper", "average_decay", [0, 0, 0, 0.9, 0, 0]),
+        ("recipe", "fast", "nl_form", ["sampled"] * 4 + ["exact"] + ["sampled"] * 4),
+        ("recipe", "paper", "average_decay", [0, 0, 0, 0.9] + [0] * 5),
     ],
 )
 def test_a_study_trains_its_variants_and_writes_its_files(name, preset, key, values, trials_here):

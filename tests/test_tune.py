@@ -256,14 +256,17 @@ def test_auto_takes_its_best_trial_trains_it_patiently_and_resumes_without_searc
     assert found["chosen"]["nl_candidates"] == 512
     assert found["chosen"] and found["chosen"].items() <= run.result["config"].items()
 
+    monkeypatch.setattr(auto, "_GAIN", 9)
     long = nl.train("c.csv", auto=True, nl_candidates=99, embedding_size=8, show_progress=False)
     usual = nl.train("c.csv", nl_candidates=99, embedding_size=8, show_progress=False).result
     first, *others = long.result["plan"]["auto"]["trials"]
+    assert first["settings"] == {}
     assert first["valid"] == max(row["valid"] for row in usual["history"][: first["epochs"]])
     assert {tried["epochs"] for tried in others} == {first["epochs"]} != {usual["epochs"]}
     assert long.result["config"]["nl_candidates"] == 99
     assert long.result["config"]["stopping_step"] > usual["config"]["stopping_step"]
 
+    monkeypatch.setattr(auto, "_GAIN", 0)
     cut_short(monkeypatch, 1, auto=True, reg_weight=0.01)
     monkeypatch.setattr(auto, "search", None)
     resumed = nl.train(out="r", resume=True, auto=True)

@@ -91,7 +91,7 @@ def search(
         say(f"Trying {shown_point(point)}: {found or f'failed. {outcome.error}'}")
         return -math.inf if score is None else sign * score
 
-    chosen = walk(everyday_space(settings), start, merit)
-    chosen |= {key: value for key, value in _patient(start).items() if key not in settings.given}
+    patient = {key: value for key, value in _patient(start).items() if key not in settings.given}
+    chosen = walk(everyday_space(settings), start, merit) | patient
     say(f"The search chose {shown_point(chosen)}")
     return chosen, trials

@@ -1,5 +1,6 @@
 """What every graph model shares: the tables, the graph, the ranking loss and scoring."""
 
+import copy
 from functools import cached_property
 from itertools import chain
 from typing import Any, Self
@@ -83,6 +84,10 @@ class GeneralGraphRecommender(GeneralRecommender):
     def is_untrained(self) -> bool:
         """False once weights have been learnt or loaded."""
         return self._first_rows == [table[1].tolist() for table in self.tables]
+
+    def plain_graph(self) -> Graph:
+        """`graph` for a brief use. If training has other weights, these go with the copy."""
+        return self.graph if self.weighted_graph is self.graph else copy.copy(self.graph)
 
     def begin_epoch(self, epoch: int) -> None:
         """Work to do before each epoch, which counts from 0."""

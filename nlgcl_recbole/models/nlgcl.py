@@ -1,6 +1,7 @@
 """NLGCL (Xu et al., RecSys 2025). `docs/method.md` explains the three forms."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from recbole.config import Config
@@ -39,6 +40,7 @@ class NLGCL(GeneralGraphRecommender):
 
     settings: NLGCLSettings
     layer_mix: Tensor
+    item_exponent: Tensor
     loss_settings = "smooth_start", "reg_weight", "cl_temp and cl_reg"
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
@@ -46,7 +48,19 @@ class NLGCL(GeneralGraphRecommender):
         self.weighted_graph = self.graph.with_item_exponent(self.settings.item_exponent)
         # Validation moves it, not the loss.
         mix = torch.zeros(2, self.settings.n_layers + 1, N_FEATURES)
-        self.register_buffer("layer_mix", mix, persistent=self.settings.fitted_mix)
+        exponent = torch.tensor([self.settings.item_exponent])
+        for name, value in {"layer_mix": mix, "item_exponent": exponent}.items():
+            self.register_buffer(name, value, persistent=self.settings.fitted_mix)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """Weights score as they did when saved. Those of release 0.1 come with neither buffer."""
+        if self.settings.fitted_mix:
+            state.setdefault(f"{prefix}layer_mix", torch.zeros_like(self.layer_mix))
+            exponent = state.setdefault(f"{prefix}item_exponent", torch.tensor([0.5])).item()
+            if exponent != self.item_exponent.item():
+                self.weighted_graph = self.graph.with_item_exponent(exponent)
+                self.__dict__.pop("edge_weight", None)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def layers(self) -> Layers:
         return Layers(self.propagate().layers, self.graph.degrees(self.layer_mix), self.n_users)

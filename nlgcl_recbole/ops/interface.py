@@ -101,6 +101,9 @@ class Ops(Protocol):
     def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
         """`average += share · (weight − average)`, in place."""
 
+    def release(self) -> None:
+        """Give back the memory that is held for the next step."""
+
     def top_k(
         self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
     ) -> tuple[np.ndarray, np.ndarray]:

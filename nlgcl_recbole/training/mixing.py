@@ -62,9 +62,9 @@ class Shortlists:
 
     def improved(self, mix: Tensor) -> Tensor:
         for _ in range(_NEWTON_STEPS):
-            gradient, hessian = (part.double() for part in self.derivatives(mix))
+            gradient, hessian = (part.cpu().double() for part in self.derivatives(mix))
             hessian.diagonal().add_(_PRIOR + _DAMPING)
-            step = torch.linalg.solve(hessian, gradient + _PRIOR * mix.ravel()).view_as(mix)
+            step = torch.linalg.solve(hessian, gradient + _PRIOR * mix.cpu().ravel()).view_as(mix)
             mix = mix - (step / max(1.0, float(step.abs().max()) / _LONGEST_STEP)).to(mix)
         return mix
 

@@ -67,6 +67,8 @@ class UnseenItems:
         unseen_before = np.repeat(offset, np.diff(seen.indptr))
         unseen_before += (ends - weight)[seen.indices]
         unseen_before -= seen_before[:-1]
+        # With equal weights, `seen_before[n]` is `n`.
+        seen_before = seen_before[:0].copy() if self.uniform else seen_before
         tables = ends, seen_before, row_start, self.room, offset, unseen_before
         self._tables = [_placed(table, device) for table in tables]
         self._search: Any = (np if devices.is_host(device) else torch).searchsorted
@@ -74,8 +76,10 @@ class UnseenItems:
     def draw(self, users: Array, rng: Any) -> Array:
         ends, seen_before, row_start, room, offset, unseen_before = self._tables
         point = rng.integers(room[users]) - row_start[users]
-        point += seen_before[self._search(unseen_before, offset[users] + point, side="right")]
-        return point + 1 if self.uniform else self._search(ends, point, side="right")
+        passed = self._search(unseen_before, offset[users] + point, side="right")
+        if self.uniform:
+            return point + passed + 1
+        return self._search(ends, point + seen_before[passed], side="right")
 
 
 class Batches:

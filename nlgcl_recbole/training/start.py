@@ -29,7 +29,7 @@ def _smooth_rows(model: GeneralGraphRecommender, rounds: int) -> tuple[Tensor, T
     This is a subspace iteration. Run to its end, it would keep only `d` singular vectors; stopped
     early, it keeps a trace of many more.
     """
-    like, graph = model.tables[0], model.graph
+    like, graph = model.tables[0], model.plain_graph()
     root_degree = graph.degrees(like).sqrt()
     is_item = torch.arange(graph.n_nodes, device=like.device) >= graph.n_users
     # Each side's top singular vector only encodes degree, and would swamp the rest.

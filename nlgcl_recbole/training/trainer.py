@@ -68,7 +68,9 @@ class Trainer(Course):
     @torch.no_grad()
     def fold_in(self) -> np.ndarray:
         model = self.model
-        return fold_in_table(model.ops, model.graph, self.vectors()[0], model.passed_to_users())
+        users, passed = self.vectors()[0], model.passed_to_users()
+        model.ops.release()
+        return fold_in_table(model.ops, model.plain_graph(), users, passed)
 
     def fit(
         self,
@@ -97,6 +99,7 @@ class Trainer(Course):
                 self._show_epoch(progress, len(batches))
         model.load_state_dict(self.best)
         model.eval()
+        model.ops.release()
 
     def weights(self) -> dict[str, Tensor]:
         return {name: weight.clone() for name, weight in self.model.state_dict().items()}

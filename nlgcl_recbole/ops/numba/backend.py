@@ -94,6 +94,9 @@ class NumbaOps:
     def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
         self.workers.evenly(update.blend, weight.numel(), 2, _flat(average), _flat(weight), share)
 
+    def release(self) -> None:
+        self.buffers = Buffers()
+
     def top_k(
         self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
     ) -> tuple[Array, Array]:

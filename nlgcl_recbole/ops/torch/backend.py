@@ -104,6 +104,9 @@ class TorchOps:
     def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
         average.lerp_(weight, share)
 
+    def release(self) -> None:
+        """Torch's allocator already shares it."""
+
     @torch.no_grad()
     def top_k(
         self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int

@@ -40,7 +40,7 @@ def _row(searched: Figures, ours: list[Figures]) -> Figures:
 
 
 def _plot(curves: dict[str, dict[str, list[Figures]]], path: Path) -> None:
-    figure = Figure((10, 4), layout="constrained")
+    figure = Figure((10, 5), layout="constrained")
     panels = figure.subplots(1, len(curves), squeeze=False)[0]
     for axes, (name, lines) in zip(panels, curves.items(), strict=True):
         for label, points in lines.items():
@@ -48,11 +48,11 @@ def _plot(curves: dict[str, dict[str, list[Figures]]], path: Path) -> None:
             style = {"lw": 2.2, "ms": 5} if label in _OURS else {"drawstyle": "steps-post"}
             axes.plot(xs, ys, **{"marker": "o", "ms": 3, "lw": 1.2} | style, label=label)
         top = max(point["test"] for points in lines.values() for point in points)
-        axes.set(title=name, xscale="log", ylim=(0.6 * top, 1.02 * top), ylabel="test NDCG@10")
+        axes.set(title=name, xscale="log", ylim=(0.42 * top, 1.02 * top), ylabel="test NDCG@10")
         axes.set_xlabel("seconds of tuning, training and validation")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-        axes.legend(loc="lower left", fontsize=7.5, framealpha=0.7)
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
     figure.savefig(path, dpi=110)
 
 

@@ -11,7 +11,7 @@ import nlgcl_recbole as nl
 from benchmarks.common import Bench, Figures, nlgcl, planted_pairs
 
 # Pairs, users and items.
-_SHAPES = {"small": (20_000, 1_000, 600), "large": (2_000_000, 100_000, 20_000)}
+_SHAPES = {"small": (20_000, 1_000, 600), "large": (1_000_000, 40_000, 8_000)}
 
 
 def _seconds(call: Callable[[], Any]) -> float:

@@ -246,3 +246,13 @@ def test_export_replaces_only_an_earlier_export(shop):
     with pytest.raises(nl.UserError, match="not an earlier export"):
         shop.export(".")
     assert_frame_equal(pd.read_parquet("items.parquet"), clicks())
+
+
+def test_every_verb_on_a_saved_run_works_in_a_fresh_process(shop):
+    code = "import sys; from nlgcl_recbole.cli import main; main(sys.argv[1:])"
+    shown = python(code, "evaluate", shop.path, "--metrics=NDCG,MAP,MRR,GAUC,GiniIndex")
+    assert f"{shop.result['test']['ndcg@10']:.4f}" in shown
+    assert "u1" in python(code, "recommend", shop.path, "--users=u1")
+    assert "i1" in python(code, "similar", shop.path, "--items=i1")
+    python(code, "export", shop.path, "--out=exported")
+    assert any(Path("exported").iterdir())

@@ -13,7 +13,7 @@ import numpy as np
 from nlgcl_recbole.host.console import console
 
 
-def _restore_numpy_aliases() -> None:
+def restore_numpy_aliases() -> None:
     """RecBole's metrics use `np.float` and its kin, which NumPy removed."""
     aliases = {"bool": np.bool_, "int": np.int_, "float": np.float64, "complex": np.complex128}
     aliases |= {"object": np.object_, "str": np.str_, "long": np.int_, "unicode": np.str_}
@@ -41,7 +41,7 @@ def repair_config() -> None:
     """`Config` makes its aliases from `np.float_` and others that NumPy 2 removed."""
     from recbole.config import Config
 
-    _restore_numpy_aliases()
+    restore_numpy_aliases()
     if "float_" not in vars(np):
         Config.compatibility_settings = lambda self: None
 

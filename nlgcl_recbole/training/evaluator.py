@@ -10,6 +10,7 @@ from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
 from torch import Tensor
 
 from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.repairs import restore_numpy_aliases
 from nlgcl_recbole.ops.interface import Ops
 
 # RecBole's metric classes always round; this many places keep a float64 whole.
@@ -45,6 +46,8 @@ class Evaluator:
         n_users: int | None = None,
         depth: int = 1,
     ) -> None:
+        # `evaluate` builds no `Config`, which otherwise does this.
+        restore_numpy_aliases()
         self.users = np.flatnonzero(np.diff(target.indptr))
         if n_users and n_users < len(self.users):
             self.users = np.sort(np.random.default_rng(0).choice(self.users, n_users, False))

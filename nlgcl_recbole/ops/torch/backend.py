@@ -114,7 +114,8 @@ class TorchOps:
         ids = torch.zeros(len(queries), k, dtype=torch.int64, device=queries.device)
         best = queries.new_full(ids.shape, -torch.inf)
         tile, found = _tile_rows(len(items), items.device), min(k, len(items))
-        rows, columns = (torch.from_numpy(a).to(items.device).long() for a in masked.tocoo().coords)
+        pairs = masked.tocoo()
+        rows, columns = (torch.tensor(a).to(items.device).long() for a in (pairs.row, pairs.col))
         for low in range(0, len(queries), tile):
             block = slice(low, low + tile)
             scores = queries[block] @ items.T

@@ -12,6 +12,7 @@ import nlgcl_recbole as nl
 from helpers import clicks, write_atomic
 from nlgcl_recbole.data.pairs import pair_matrix
 from nlgcl_recbole.host.schema import RANKING_METRICS
+from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.ops.numba.backend import NumbaOps
 from nlgcl_recbole.training import evaluator
 from nlgcl_recbole.training.evaluator import Evaluator
@@ -59,3 +60,38 @@ def test_lists_borrowed_from_a_deeper_ranking_are_those_of_a_fresh_one(seed, spa
     borrower.lender.score(*vectors)
     assert borrower.score(*vectors) == fresh.score(*vectors)
     np.testing.assert_array_equal(borrower.ranked, fresh.ranked)
+
+
+@given(st.integers(0, 2**31), st.sampled_from(["numba", "torch", "no vectors"]))
+def test_nodes_with_no_training_pair_are_never_ranked_by_their_vectors(seed, way):
+    torch.manual_seed(seed)
+    rng, k = np.random.default_rng(seed), 1 + seed % 20
+    draws = rng.random((30, 25))
+    draws[:, 0] = draws[0] = 0.5
+    train = (draws < 0.3) & (rng.random((30, 1)) < 0.7) & (rng.random(25) < 0.7)
+    valid, test = (draws > 0.3) & (draws < 0.35), draws > 0.9
+    users, items, table = torch.randn(30, 4), torch.randn(25, 4), torch.randn(25, 4).numpy()
+    seen, target, masked = map(sp.csr_array, (train, test, train | valid))
+    ours = Evaluator(target, masked, ["NDCG", "GAUC"], [k], fold_in=lambda: table)
+    if way == "no vectors":
+        result = ours.score_with(lambda ids: users[ids] @ items.T, seen)
+    else:
+        ops = load_backend(way, torch.device("cpu"), 1, 4)
+        ours.lender = Evaluator(sp.csr_array(valid), seen, ["NDCG"], [k], depth=k + 3)
+        ours.lender.score(ops, users, items, seen)
+        result = ours.score(ops, users, items, seen)
+
+    is_trained, areas = train.any(0), []
+    for user, ranked in zip(ours.users, ours.ranked, strict=True):
+        scores = train.sum(0) - np.arange(25) / 100
+        if train[user].any():
+            scores = (items @ users[user]).numpy()
+        elif (known := valid[user] & is_trained).any() and way != "no vectors":
+            scores = items.numpy() @ table[known].sum(0)
+        is_open = ~(train | valid)[user] & (np.arange(25) > 0)
+        wanted = [item for item in np.argsort(-scores) if is_open[item] and is_trained[item]]
+        assert ranked.tolist() == (wanted + [0] * k)[:k]
+        scores = np.where(is_trained, scores, -1e9)
+        gaps = scores[test[user], None] - scores[is_open & ~test[user]]
+        areas.append((np.sign(gaps).mean() + 1) / 2)
+    assert result["gauc"] == pytest.approx(np.average(areas, weights=test.sum(1)[ours.users]))

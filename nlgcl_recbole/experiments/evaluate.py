@@ -54,7 +54,8 @@ def evaluate(
 
     model, recommender = run.model, run.recommender
     masked = model.pairs["train"] + model.pairs["valid"] + model.pairs["test"]
-    evaluator = Evaluator(target, masked, settings.metrics, settings.topk, settings.tail_ratio)
+    options = settings.metrics, settings.topk, settings.tail_ratio
+    evaluator = Evaluator(target, masked, *options, fold_in=lambda: model.fold_in)
     vectors = torch.from_numpy(model.user_vectors), torch.from_numpy(model.item_vectors)
     result = evaluator.score(NumbaOps(recommender.workers.threads), *vectors, model.pairs["train"])
     if per_user:

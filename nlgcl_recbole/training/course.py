@@ -91,7 +91,7 @@ class Course(ABC):
         """Every metric, on every user."""
         settings = self.settings
         options = settings.metrics, settings.topk, settings.tail_ratio
-        return Evaluator(target, masked, *options, depth=depth)
+        return Evaluator(target, masked, *options, depth=depth, fold_in=self.fold_in)
 
     def evaluate(self, target: sp.csr_array, masked: sp.csr_array) -> dict[str, float]:
         return self.metrics(self.evaluator(target, masked))

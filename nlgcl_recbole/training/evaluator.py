@@ -11,6 +11,7 @@ from torch import Tensor
 
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.repairs import restore_numpy_aliases
+from nlgcl_recbole.ops.folding import folded, only_items
 from nlgcl_recbole.ops.interface import Ops
 
 # RecBole's metric classes always round; this many places keep a float64 whole.
@@ -19,6 +20,7 @@ _RANKS_A_BLOCK, _SCORES_A_BLOCK = 1 << 19, 1 << 21
 
 # Every item's score, for each of some users.
 Scorer = Callable[[np.ndarray], Tensor]
+_ScoreBlocks = Iterator[tuple[slice, Tensor]]
 
 
 def _refuse_divergence(is_sound: Tensor) -> None:
@@ -29,11 +31,38 @@ def _refuse_divergence(is_sound: Tensor) -> None:
         )
 
 
+class _Trained:
+    """Which of `users`, and which items, have a pair in `seen`. No other has a learnt vector."""
+
+    def __init__(self, seen: sp.csr_array, users: np.ndarray) -> None:
+        self.seen, self.has_user = seen, np.diff(seen.indptr)[users] > 0
+        popularity = np.bincount(seen.indices, minlength=seen.shape[1])
+        self.has_item = popularity > 0
+        # The rows of the items' table that are ranked; the padding keeps its place.
+        self.rows = np.r_[0, np.flatnonzero(self.has_item)]
+        self.others = np.flatnonzero(~self.has_item)[1:]
+        # Ties go to the first item, as in serving, on every back end.
+        places = np.argsort(-popularity, kind="stable").argsort()
+        self.popular_scores = torch.from_numpy(-places.astype(np.float32))
+
+    def top_k(
+        self, ops: Ops, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
+    ) -> np.ndarray:
+        if not len(self.others):
+            return ops.top_k(queries, items, masked, k)[0]
+        kept = items[torch.from_numpy(self.rows).to(items.device)]
+        return self.rows[ops.top_k(queries, kept, masked[:, self.rows], k)[0]]
+
+
 class Evaluator:
     """Ranks every item for each user who has a `target` pair, except that user's `masked` ones.
 
     With `n_users`, a fixed random sample of those users stands for them all. `ranked` holds at
     least `depth` items for each.
+
+    The lists are those that serving gives. An item with no training pair is in none. A user with
+    none is folded in from their masked items, by the table that `fold_in` makes; failing that, they
+    get the popular items.
     """
 
     def __init__(
@@ -45,6 +74,7 @@ class Evaluator:
         tail_ratio: float | None = None,
         n_users: int | None = None,
         depth: int = 1,
+        fold_in: Callable[[], np.ndarray] | None = None,
     ) -> None:
         # `evaluate` builds no `Config`, which otherwise does this.
         restore_numpy_aliases()
@@ -70,23 +100,51 @@ class Evaluator:
         self.ranked = np.zeros((0, self.k), np.int64)
         # One that has just ranked the same vectors, more deeply, and so spares most of a ranking.
         self.lender: Evaluator | None = None
+        self.fold_in = fold_in
+        self.trained: _Trained
+
+    def _note_trained(self, seen: sp.csr_array) -> _Trained:
+        if not hasattr(self, "trained") or self.trained.seen is not seen:
+            self.trained = _Trained(seen, self.users)
+        return self.trained
 
     def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
-        """`seen` gives the items' popularity. It leaves `ranked` and `per_user` behind."""
+        """`seen` is the training pairs. It leaves `ranked` and `per_user` behind."""
         _refuse_divergence((users.sum() + items.sum()).isfinite())
+        trained = self._note_trained(seen)
+        users, is_stranger = self._with_folded(users)
 
         def vectors(ids: np.ndarray) -> Tensor:
             return users[torch.from_numpy(ids).to(users.device)]
 
-        ranked, unknown = self._borrowed()
-        if len(unknown):
-            queries = vectors(self.users[unknown])
-            ranked[unknown] = ops.top_k(queries, items, self.masked[unknown], self.k)[0]
-        return self._metrics(ranked, lambda ids: vectors(ids) @ items.T, seen)
+        ranked, is_known = self._borrowed()
+        # The lender knew less of a user with no training pair.
+        is_known &= trained.has_user
+        if len(rows := np.flatnonzero(~is_known & ~is_stranger)):
+            queries = vectors(self.users[rows])
+            ranked[rows] = trained.top_k(ops, queries, items, self.masked[rows], self.k)
+        if len(rows := np.flatnonzero(is_stranger)):
+            ones, popular = items.new_ones(len(rows), 1), trained.popular_scores.to(items)[:, None]
+            ranked[rows] = trained.top_k(ops, ones, popular, self.masked[rows], self.k)
+        scores = self._masked_scores(lambda ids: vectors(ids) @ items.T, is_stranger)
+        return self._metrics(ranked, scores, seen)
+
+    def _with_folded(self, users: Tensor) -> tuple[Tensor, np.ndarray]:
+        """The users' vectors as they are served, and which of our users have none."""
+        is_stranger = ~self.trained.has_user
+        if self.fold_in and len(rows := np.flatnonzero(is_stranger)):
+            known = only_items(self.masked[rows], self.trained.has_item)
+            if known.nnz:
+                vectors = torch.from_numpy(folded(known, self.fold_in())).to(users)
+                ids = torch.from_numpy(self.users[rows]).to(users.device)
+                users = users.index_copy(0, ids, vectors)
+                is_stranger[rows] = np.diff(known.indptr) == 0
+        return users, is_stranger
 
     def _borrowed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lists that are left of the lender's once our mask is applied; and the other rows."""
-        ranked, is_known = np.zeros((len(self.users), self.k), np.int64), np.zeros_like(self.users)
+        """The lists that are left of the lender's once our mask is applied; and which those are."""
+        ranked = np.zeros((len(self.users), self.k), np.int64)
+        is_known = np.zeros(len(self.users), bool)
         if lender := self.lender:
             _, ours, theirs = np.intersect1d(self.users, lender.users, True, return_indices=True)
             size = max(1, _RANKS_A_BLOCK // lender.k)
@@ -101,26 +159,34 @@ class Evaluator:
                     longer[is_kept].reshape(-1, self.k),
                     is_enough,
                 )
-        return ranked, np.flatnonzero(is_known == 0)
+        return ranked, is_known
 
     def score_with(self, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
         """As `score`, for a model that has no vectors."""
         ranked = np.zeros((len(self.users), self.k), np.int64)
-        for block, scores in self._masked_scores(scorer):
+        is_stranger = ~self._note_trained(seen).has_user
+        for block, scores in self._masked_scores(scorer, is_stranger):
             _refuse_divergence(scores.max() < torch.inf)
             best, ids = scores.topk(min(self.k, scores.shape[1]))
-            ranked[block, : ids.shape[1]] = ids.masked_fill(best == -torch.inf, 0).cpu().numpy()
-        return self._metrics(ranked, scorer, seen)
+            is_empty = best <= torch.finfo(best.dtype).min
+            ranked[block, : ids.shape[1]] = ids.masked_fill(is_empty, 0).cpu().numpy()
+        return self._metrics(ranked, self._masked_scores(scorer, is_stranger), seen)
 
-    def _masked_scores(self, scorer: Scorer) -> Iterator[tuple[slice, Tensor]]:
+    def _masked_scores(self, scorer: Scorer, is_stranger: np.ndarray) -> _ScoreBlocks:
+        """Items with no training pair tie for the last place: GAUC must rank every target."""
         size = max(1, _SCORES_A_BLOCK // self.target.shape[1])
         for low in range(0, len(self.users), size):
             block = slice(low, low + size)
             scores = scorer(self.users[block])
+            if len(strangers := np.flatnonzero(is_stranger[block])):
+                scores[strangers] = self.trained.popular_scores.to(scores)
+            scores[:, self.trained.others] = torch.finfo(scores.dtype).min
             scores[:, 0] = scores[self.masked[block].nonzero()] = -torch.inf
             yield block, scores
 
-    def _metrics(self, ranked: np.ndarray, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
+    def _metrics(
+        self, ranked: np.ndarray, scores: _ScoreBlocks, seen: sp.csr_array
+    ) -> dict[str, float]:
         whole = DataStruct()
         whole.set("rec.items", torch.from_numpy(ranked[:, : max(self.topk)]))
         whole.set("data.num_items", seen.shape[1])
@@ -128,7 +194,7 @@ class Evaluator:
         if "data.count_items" in needs:
             whole.set("data.count_items", Counter(seen.indices.tolist()))
         if "rec.meanrank" in needs:
-            whole.set("rec.meanrank", self._mean_ranks(scorer))
+            whole.set("rec.meanrank", self._mean_ranks(scores))
         self.ranked, self.per_user = ranked, self._user_metrics(ranked[:, : max(self.topk)])
         result = {name: values.mean() for name, values in self.per_user.items()}
         for metric in self.metrics:
@@ -160,9 +226,9 @@ class Evaluator:
         """Stands in for `TopkMetric.topk_result`, which averages over users and rounds."""
         return {f"{metric}@{k}": values[:, k - 1].copy() for k in self.topk}
 
-    def _mean_ranks(self, scorer: Scorer) -> Tensor:
+    def _mean_ranks(self, blocks: _ScoreBlocks) -> Tensor:
         """GAUC needs the rank of every target, which RecBole's collector finds by sorting."""
         collector = Collector(self.config | {"device": "cpu"})
-        for block, scores in self._masked_scores(scorer):
+        for block, scores in blocks:
             collector.eval_batch_collect(scores.cpu(), None, *self.target[block].nonzero())
         return collector.get_data_struct().get("rec.meanrank")

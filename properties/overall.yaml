@@ -27,13 +27,17 @@ eval_batch_size: 4096000  # scores a batch, where RecBole's own evaluation runs
 tail_ratio: ~
 
 # Users' tables. A column left at ~ is found by its name: see columns.yaml.
+columns: ~                # the names of the columns of a file with no header
+sheet: ~                  # every sheet that holds interactions
 user_col: ~
 item_col: ~
 rating_col: ~
 time_col: ~
 label_col: ~
+quantity_col: ~
+missing_ids: ~            # drop or keep, for NA among ids that are numbers; ~ asks
 time_format: ~
-encoding: ~
+encoding: ~               # UTF-8, or what a byte-order mark says
 field_separator: ~
 min_rating: ~
 min_interactions: ~

@@ -1,5 +1,6 @@
 """Settings on the command line, as `--KEY=VALUE` or `--KEY VALUE`."""
 
+import re
 import time
 import uuid
 from collections.abc import Sequence
@@ -13,7 +14,18 @@ from nlgcl_recbole.cli.options import given
 from nlgcl_recbole.host.errors import UserError
 
 # Values of these keys are text as typed: `[5,10]` is no list here, and `007` no number.
-_TEXT_KEYS = ("_interval", "_FIELD", "_path", "_url", "_PREFIX", "_format", "gpu_id")
+_TEXT_KEYS = (
+    "_interval",
+    "_FIELD",
+    "_path",
+    "_url",
+    "_PREFIX",
+    "_format",
+    "_col",
+    "_separator",
+    "sheet",
+    "gpu_id",
+)
 
 
 def _value(key: str, typed: str) -> Any:
@@ -63,8 +75,12 @@ def parse_keys(words: Sequence[str]) -> dict[str, Any]:
 def arguments_of(context: typer.Context) -> dict[str, Any]:
     """A verb's options and settings. With no `--out`, a new folder in `runs/` is named."""
     arguments = given(**context.params) | parse_keys(context.args)
+    # In Python, a tuple is a given split.
+    if paths := list(arguments.pop("data", ())):
+        arguments["data"] = paths
     if "out" not in arguments and not arguments.get("resume"):
-        name = Path(arguments.get("dataset") or arguments.get("data") or "run").name.split(".")[0]
+        stem = Path(arguments.get("dataset") or (paths or ["run"])[0]).name.split(".")[0]
+        name = re.sub(r"[][*?]", "", stem).strip("-_") or "run"
         stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}"
         arguments["out"] = Path("runs", f"{name}-{stamp}")
     return arguments

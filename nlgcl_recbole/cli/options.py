@@ -18,10 +18,20 @@ Out = Annotated[
     text("A .csv, .tsv, .parquet or .xlsx file; or else standard output.", metavar="FILE"),
 ]
 Threads = Annotated[int | None, Option(min=1, help="Threads to use; all cores by default.")]
-Allow = Annotated[str | None, text("Only these items: ID,ID or a file of ids.", metavar="IDS")]
-Deny = Annotated[str | None, text("Never these items: ID,ID or a file of ids.", metavar="IDS")]
+Allow = Annotated[
+    list[str] | None, text("Only these items: ID,ID or a file of ids.", metavar="IDS")
+]
+Deny = Annotated[
+    list[str] | None, text("Never these items: ID,ID or a file of ids.", metavar="IDS")
+]
 Dataset = Annotated[str | None, text("A set in RecBole's list, or under --data_path.")]
-Data = Annotated[Path | None, text("A table, or a folder with a split.", metavar="PATH")]
+Data = Annotated[
+    list[str] | None,
+    text("A table, a glob, a folder, or - for standard input. It may be repeated.", metavar="PATH"),
+]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace a file that is not an earlier output.")
+]
 Model = Annotated[str | None, text("NLGCL, a baseline such as SGL, or recbole:NAME.")]
 Preset = Annotated[str | None, text("fast (the default), paper or official.")]
 TimeLimit = Annotated[
@@ -31,6 +41,16 @@ Folder = Annotated[Path | None, text("The folder to write; a new one in runs/.",
 StartAgain = Annotated[bool, Option("--overwrite", help="Forget the trials in --out.")]
 Workers = Annotated[int | None, text("Trials to run side by side.", metavar="N")]
 Ray = Annotated[str | None, text("Run the trials on this Ray cluster.", metavar="ADDRESS")]
+Columns = Annotated[
+    str | None, text("For a file with no header, such as user,item,_,time.", metavar="NAMES")
+]
+Sheet = Annotated[str | None, text("A workbook's sheet; or else all that fit.", metavar="NAME")]
+MissingIds = Annotated[
+    str | None, text("drop or keep NA among ids that are numbers.", "--missing_ids")
+]
+QuantityCol = Annotated[
+    str | None, text("A column whose negative rows are dropped, or none.", "--quantity_col")
+]
 UserCol = Annotated[str | None, text("The column of user ids.", "--user_col")]
 ItemCol = Annotated[str | None, text("The column of item ids.", "--item_col")]
 RatingCol = Annotated[str | None, text("The column of ratings, or none.", "--rating_col")]
@@ -40,7 +60,7 @@ LabelCol = Annotated[
 MinRating = Annotated[
     float | None, text("The lowest rating that counts.", "--min_rating", metavar="N")
 ]
-Encoding = Annotated[str | None, text("A text file's encoding; detected by default.")]
+Encoding = Annotated[str | None, text("A text file's encoding; UTF-8 by default.")]
 Separator = Annotated[str | None, text("A text file's separator.", "--field_separator")]
 
 
@@ -50,8 +70,9 @@ def given(**options: Any) -> dict[str, Any]:
 
 def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a verb's arguments that say how to read a table."""
-    keys = ("user_col", "item_col", "rating_col", "label_col", "min_rating", "encoding")
-    return given(**{key: arguments[key] for key in (*keys, "field_separator")})
+    from nlgcl_recbole.host.schema import TableSettings
+
+    return given(**{key: arguments.get(key) for key in TableSettings.model_fields})
 
 
 def print_metrics(columns: Mapping[str, Mapping[str, float]]) -> None:

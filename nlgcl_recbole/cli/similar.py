@@ -22,7 +22,7 @@ def similar(
     nl.load(run, threads=threads).similar(
         items,
         k,
-        allow=allow,
-        deny=deny,
+        allow=",".join(allow) if allow else None,
+        deny=",".join(deny) if deny else None,
         out=out or "-",
     )

@@ -30,11 +30,18 @@ def train(
     threads: options.Threads = None,
     device: Annotated[str | None, text("cpu or cuda; cuda if there is one.")] = None,
     seed: Annotated[int | None, text("Seeds the split and the training.", metavar="N")] = None,
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
     user_col: options.UserCol = None,
     item_col: options.ItemCol = None,
     rating_col: options.RatingCol = None,
-    time_col: Annotated[str | None, text("The column of times.", "--time_col")] = None,
+    time_col: Annotated[
+        str | None, text("The column of times, or DATE,TIME.", "--time_col")
+    ] = None,
+    time_format: Annotated[str | None, text("Such as '%d/%m/%y %H:%M'.", "--time_format")] = None,
     label_col: options.LabelCol = None,
+    quantity_col: options.QuantityCol = None,
+    missing_ids: options.MissingIds = None,
     min_rating: options.MinRating = None,
     min_interactions: Annotated[
         int | None, text("Keep the k-core.", "--min_interactions", metavar="K")

@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.tables import EXACT_FLOATS, Table, as_text
 from nlgcl_recbole.host.errors import UserError
 
@@ -15,6 +16,7 @@ _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
 _TRUTH = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
 # What a spreadsheet makes of a long number, such as 1.23457E+18.
 _ROUNDED_ID = r"^\d[.,]\d+E\+\d\d$|^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+_MAY_CHANGE = r"^[^\pL\pN]|[^\pL\pN]$|\.0+$|^$"
 _TIME_OF_DAY = r"^\d?\d:\d\d[\d:.]* ?([AaPp][Mm]|Z|[-+][\d:]+)?$"
 
 
@@ -122,6 +124,13 @@ class Column:
         if (bad := (whole[0] != whole[-1]).to_numpy()).any():
             self._refuse(codes, values, used & bad, f"could be day first or month first. {advice}")
         return whole[0].astype("int64").to_numpy()[codes]
+
+
+def respelled(ids: pa.Array) -> dict[int, str | None]:
+    """The places of the strings that `as_id` changes, each with its id."""
+    places = np.flatnonzero(np.asarray(pc.match_substring_regex(ids, _MAY_CHANGE)))
+    texts = zip(places.tolist(), ids.take(places).to_pylist(), strict=True)
+    return {place: name for place, text in texts if (name := as_id(text)) != text}
 
 
 def _cleaned(values: pa.Array) -> pd.Series:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from nlgcl_recbole.data import columns
 from nlgcl_recbole.data.cells import Column
+from nlgcl_recbole.data.sources import table_sources
 from nlgcl_recbole.data.tables import Table, TableSource, open_table
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
@@ -65,6 +66,7 @@ def read_interactions(
     source: TableSource, settings: TableSettings, account: Account, request: Request | None = None
 ) -> pd.DataFrame:
     """The columns `user` and `item`, as categories; and what `request` asks for."""
+    (source,) = table_sources(source)
     with reading(source):
         table = open_table(source, ("user", "item"), settings)
         return _interactions(table, settings, account, request or Request())

@@ -56,6 +56,8 @@ def import_recbole() -> None:
 
 
 def source_of(data: Any, settings: Settings) -> catalogue.Source:
+    if isinstance(data, list) and len(data) == 1:
+        data = data[0]
     options = check(DataSettings, settings.values)
     if data is None:
         name = options.dataset or catalogue.BUNDLED

@@ -11,6 +11,7 @@ from nlgcl_recbole.host.settings import Settings, keys_of, recorded
 # These say where and how the data is stored, or what is shown.
 # The data itself is compared by content.
 FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "encoding"}
+FREE_TO_CHANGE |= {"columns", "sheet", "quantity_col", "missing_ids"}
 _WORK_A_SAVE = 30
 
 

@@ -58,7 +58,7 @@ Rate = Annotated[float, Field(ge=0, lt=1), Number]
 Interval = Annotated[str, AfterValidator(_interval)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Separator = Annotated[
-    str, Field(pattern=r"^[\x01-\x7f]$"), BeforeValidator(lambda s: "\t" if s == r"\t" else s)
+    str, Field(pattern=r"^[\x01-\x7f]{1,3}$"), BeforeValidator(lambda s: "\t" if s == r"\t" else s)
 ]
 Ratios = Annotated[list[Weight], Field(min_length=3, max_length=3)]
 
@@ -119,14 +119,21 @@ class RunSettings(Checked):
     backend: Literal["numba", "torch", "recbole_gnn"] | None
 
 
+_NOT_CARRIED = {"sheet", "time_col", "time_format", "field_separator"}
+
+
 class TableSettings(Checked):
     """How to read a table of interactions."""
 
+    columns: Annotated[Names, Field(min_length=1)] | None = None
+    sheet: str | None = None
     user_col: str | None = None
     item_col: str | None = None
     rating_col: str | None = None
     time_col: str | None = None
     label_col: str | None = None
+    quantity_col: str | None = None
+    missing_ids: Literal["drop", "keep"] | None = None
     time_format: str | None = None
     encoding: str | None = None
     field_separator: Separator | None = None
@@ -135,8 +142,8 @@ class TableSettings(Checked):
     _remembered: frozenset[str] = PrivateAttr(frozenset())
 
     def remembering(self, run_settings: dict[str, Any]) -> Self:
-        keys = ("user_col", "item_col", "rating_col", "label_col", "min_rating", "encoding")
-        carried = {key: run_settings[key] for key in keys if getattr(self, key) is None}
+        keys = TableSettings.model_fields.keys() - _NOT_CARRIED
+        carried = {key: run_settings.get(key) for key in keys if getattr(self, key) is None}
         if str(carried.get("encoding")).lower().startswith("utf"):
             del carried["encoding"]
         copy = self.model_copy(update=carried)

@@ -1,0 +1,41 @@
+"""The one rule that turns a value into an id."""
+
+import re
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+from nlgcl_recbole.host.errors import UserError
+
+# Beyond this, a float cannot tell neighbouring whole numbers apart. Excel keeps 15 digits.
+EXACT_FLOATS = 10**15
+# The zero-width space and the byte-order mark come with pasted text and joined files.
+_INVISIBLE = "\u200b\ufeff"
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+
+
+def as_id(value: Any) -> str | None:
+    """Text with no spaces around it, in which `7.0` is `7`. A missing or blank value has none."""
+    if not isinstance(value, str):
+        value = _as_text(value)
+    text = value.strip().strip(_INVISIBLE).strip()
+    whole = _WHOLE_FLOAT.fullmatch(text)
+    return whole[1] if whole else text or None
+
+
+def _as_text(value: Any) -> str:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return ""
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, Collection) and getattr(value, "ndim", 1):
+        raise UserError(f"An id must be a single value, not a {type(value).__name__}.")
+    if isinstance(value, Real) and not isinstance(value, Integral):
+        if value != value:
+            return ""
+        limit = {2: 2**11, 4: 2**24}.get(getattr(value, "itemsize", 8), EXACT_FLOATS)
+        if abs(float(value)) >= limit:
+            raise UserError(f"The id {value} is a float too large to be exact. Save ids as text.")
+        if float(value).is_integer():
+            return str(int(float(value)))
+    return str(value.item() if hasattr(value, "__dlpack__") else value)

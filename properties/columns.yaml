@@ -4,18 +4,40 @@ user:
   - [userid, uid, customerid, custid, clientid, memberid, visitorid, reviewerid, buyerid,
      accountid, shopperid, subscriberid, anonymoususerid, studentid]
   - [user, username, customer, client, member, visitor, reviewer, buyer]
-  - [sessionid, session]
+  # A session stands in for the user only where every other column is known not to be a person.
+  - &session [sessionid, session]
 item:
   - [itemid, iid, productid, movieid, businessid, articleid, bookid, songid, trackid, tracksid,
      videoid, artistid, artistsid, albumid, albumsid, venueid, contentid, gameid, animeid, recipeid,
      newsid, sku, asin, isbn, stockcode]
+  - [parentasin]
   - [item, product, movie, business, article, book, song, track, video, artist]
 rating:
   - [rating, ratings, stars, starrating, userrating, bookrating, overall]
   - [score]
-time:
-  - [timestamp, time, datetime, ts, eventtime, eventtimestamp, createdat, unixreviewtime, unixtime]
-  - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate]
+quantity:
+  - [quantity, qty, units, unitssold, quantitysold, quantityordered, orderquantity, orderqty,
+     itemquantity, productquantity, salesquantity, salesqty]
+# Outcomes. Each may also begin with is, has, was, did or would, or end in flag.
 label:
-  - [click, clicked, clicks, isclick, isclicked, hasclicked, clickflag, label]
-  - [purchased, ispurchase, ispurchased, haspurchased, bought]
+  - [click, clicked, clicks, clk, label]
+  - [purchased, ispurchase, bought, converted, conversion, isbuy, ordered, booked]
+  - [recommended, recommend, recommends, votedup, liked, islike, thumbsup, ispositive, accepted,
+     interacted, watched, viewed, played, listened, isread]
+  - &vague [target, outcome, response, like]
+
+# The first list holds times and the second dates. Their values decide: see data/times.py.
+time:
+  - [timestamp, time, datetime, ts, eventtime, eventtimestamp, createdat, unixreviewtime, unixtime,
+     unixtimestamp, timestampms]
+  - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate, tdat]
+clock:
+  - [timeofday, clock, hourmin, hhmm, hhmmss, hms]
+  - [hour]
+
+session: [*session]
+# These may hold a category or a count, and not a yes or a no.
+vague: [[label], *vague]
+not_a_person:
+  - [category, categoryid, categorycode, brand, price, amount, event, eventtype, action, actiontype,
+     type, timeframe, position, rank, step, index, unnamed0, duration, title]

@@ -12,6 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
+CASES = Path(__file__).parent / "cases"
 QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False}
 needs_gnn = pytest.mark.skipif(not find_spec("recbole_gnn"), reason="no RecBole-GNN checkout")
 
@@ -87,9 +88,7 @@ def loaded(data, **settings):
     from nlgcl_recbole.training.choice import make_config
 
     values = resolve({"device": "cpu"} | settings).values
-    source = catalogue.Source("data", [data])
-    if not isinstance(data, pd.DataFrame):
-        source = catalogue.from_path(Path(data), check(DataSettings, values))
+    source = catalogue.from_data(data, check(DataSettings, values))
     config = make_config(values, source.name)
     with isolated(config):
         return config, TableDataset(config, source).build()

@@ -10,7 +10,6 @@ import uuid
 from pathlib import Path
 from zipfile import ZipFile
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
@@ -19,7 +18,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nlgcl_recbole as nl
-from nlgcl_recbole.data.interactions import Account, Request, read_interactions
+from nlgcl_recbole.data.ids import as_id
+from nlgcl_recbole.data.interactions import Account, read_interactions
 from nlgcl_recbole.host.schema import TableSettings
 
 PAIRS = [
@@ -34,11 +34,11 @@ FRAME = pd.DataFrame(PAIRS, columns=["user_id", "item_id"])
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
 
 
-def read(content, name="t.csv", request=None, **settings):
-    if not isinstance(content, pd.DataFrame | Path):
+def read(content, name="t.csv", **settings):
+    if isinstance(content, str | bytes):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
         content = Path(name)
-    return read_interactions(content, TableSettings(**settings), Account(), request)
+    return read_interactions(content, TableSettings(**settings), Account())
 
 
 def pairs(*arguments, **settings):
@@ -58,7 +58,21 @@ SAVED_AS = {
     "spaces after commas": CLEAN.replace(",", ", "),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "windows code page": CLEAN.encode("cp1252"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "double colons": CLEAN.replace(",", "::"),
+    "spaces around cells": CLEAN.replace(",", " ,\t").replace("\n", "\xa0\n"),
+    "a bad byte in an unused column": FRAME.assign(note="@")
+    .to_csv()
+    .encode()
+    .replace(b"@", b"\x92"),
+    "a bad byte in an unused name": FRAME.assign(**{"@": 1})
+    .to_csv()
+    .encode()
+    .replace(b"@", b"\xe9"),
+    "quotes behind backslashes": FRAME.assign(note='a "b", c').to_csv(
+        doublequote=False, escapechar="\\"
+    ),
+    "a path that ends in a backslash": FRAME.assign(note="C:\\").to_csv(quoting=csv.QUOTE_ALL),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "no last newline": CLEAN.rstrip(),
@@ -130,7 +144,7 @@ def test_numbers_as_ids_keep_every_digit():
 
 
 ids = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1, max_size=8).filter(
-    lambda text: text.strip() and text not in ("user_id", "item_id")
+    lambda text: as_id(text) == text and text not in ("user_id", "item_id")
 )
 
 
@@ -143,13 +157,13 @@ ids = st.text(st.characters(exclude_categories=["Cc", "Cs"]), min_size=1, max_si
 def test_any_ids_come_back_exactly(rows, separator, encoding, quoting):
     writer = csv.writer(text := io.StringIO(), delimiter=separator, quoting=quoting)
     writer.writerows([("user_id", "item_id"), *rows])
-    assert pairs(text.getvalue().encode(encoding)) == rows
+    assert pairs(text.getvalue().encode(encoding), missing_ids="keep") == rows
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,2\n3,4\n", r"'1', '2'.*--user_col.*no header"),
+        ("1,2\n3,4\n", r"'1', '2'.*--user_col.*--columns"),
         ("who,what\na,b\n", r"'who', 'what'.*--user_col"),
         ("user_id,customer_id,item_id\na,b,c\n", r"'user_id', 'customer_id'.*--user_col"),
         ("title\n\nuser,item\na,b\n\nc,d,e\n", "line 6: 3 fields"),
@@ -195,43 +209,22 @@ def test_every_dropped_row_is_accounted_for():
     assert account.dropped == {"no user or no item id": 1, "no rating": 1, "rating below 3": 2}
 
 
-@pytest.mark.parametrize(
-    ("times", "settings"),
-    [
-        (["9", "10", "11"], {}),
-        (["1700000000.0001", "1700000000.0002", "1700000001"], {}),
-        (["2024-01-31", "2024-02-01 08:00:00.000000001", "2024-02-01T08:00:00.000000002"], {}),
-        (["2024-01-01T12:00+05:00", "2024-01-01T08:00Z", "2024-01-01T04:00-05:00"], {}),
-        (["02/01/2024", "31/01/2024", "01/02/2024"], {}),
-        (["1/2/2024 9:00", "1/31/2024 10:00", "2/1/2024 8:00"], {}),
-        (["02/01/2024", "01/02/2024", "01/03/2024"], {"time_format": "%d/%m/%Y"}),
-    ],
-)
-def test_times_keep_their_order(times, settings):
-    text = "user,item,time\n" + "".join(f"a,b,{time}\n" for time in times)
-    assert (np.diff(read(text, request=Request(time=True), **settings)["time"]) > 0).all()
-
-
-@pytest.mark.parametrize(
-    ("times", "message"),
-    [
-        (["01/02/2024", "02/01/2024"], "line 2.*day first"),
-        (["1", ""], "line 3.*missing"),
-        (["23:00:00"], "has no date"),
-    ],
-)
-def test_a_doubtful_time_is_refused(times, message):
-    with pytest.raises(nl.UserError, match=message):
-        read("user,item,time\n" + "".join(f"a,b,{t}\n" for t in times), request=Request(time=True))
-
-
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "cp1250"])
 def test_a_stated_encoding_is_used(encoding):
     mark = "\ufeff" * (encoding == "utf-16-le")
     content = f"{mark}user,item\nŁukasz,Dvořák\n".encode(encoding)
     assert pairs(content, encoding=encoding) == [("Łukasz", "Dvořák")]
-    with pytest.raises(nl.UserError, match="Cannot read"):
-        read(content, encoding="ascii")
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+@pytest.mark.parametrize("encoding", [None, "ascii"])
+def test_no_code_page_is_guessed(name, encoding):
+    text = (
+        CLEAN if name == "t.csv" else FRAME.to_json(orient="records", lines=True, force_ascii=False)
+    )
+    with pytest.raises(nl.UserError, match=rf"line {6 if name == 't.csv' else 5}.*--encoding"):
+        read(text.encode("cp1252"), name, encoding=encoding)
+    assert pairs(text.encode("cp1252"), name, encoding="cp1252") == PAIRS
 
 
 def test_an_archive_of_two_tables_is_not_half_read():
@@ -243,7 +236,136 @@ def test_an_archive_of_two_tables_is_not_half_read():
 
 
 def test_uuids_in_parquet():
+    if not hasattr(pa, "uuid"):
+        pytest.skip("Arrow has UUIDs from version 18")
     name = uuid.UUID(int=7)
     users = pa.ExtensionArray.from_storage(pa.uuid(), pa.array([name.bytes], pa.binary(16)))
     pyarrow.parquet.write_table(pa.table({"user": users, "item": ["a"]}), "t.parquet")
     assert pairs(Path("t.parquet")) == [(str(name), "a")]
+
+
+@pytest.mark.parametrize(
+    "cell", ["a" * 10**7, '"' + "a,\n" * (10**7 // 3) + '"'], ids=["bare", "quoted"]
+)
+def test_a_cell_of_ten_megabytes(cell):
+    assert pairs(f"user,item,review\na,b,c\nd,e,{cell}\nf,g,h\n") == [
+        *zip("adf", "beg", strict=True)
+    ]
+
+
+NUMBERS = [("1", "2"), ("3", "4"), ("5", "1")]
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t", "|", "::", " ", "   "])
+@pytest.mark.parametrize(
+    "top", ["", "\n# Nodes: 5 Edges: 3\n", "who,x,what\n", "user_id,x,item_id\n", "Export\n"]
+)
+def test_columns_names_those_of_a_file_with_no_header(separator, top):
+    text = (top + "1,9,2\n3,9,4\n5,9,1\n").replace(",", separator)
+    assert pairs(text, columns="user,_,item") == NUMBERS
+
+
+def test_columns_also_names_a_sheets_or_a_frames():
+    table = pd.DataFrame(NUMBERS).astype(int)
+    table.to_excel("t.xlsx", header=False, index=False, startrow=1, startcol=2)
+    for source in (Path("t.xlsx"), table):
+        assert pairs(source, columns="user,item") == NUMBERS
+        with pytest.raises(nl.UserError, match="--columns names 3 columns"):
+            read(source, columns="user,item,rating")
+    assert pairs("[[1,2],[3,4],[5,1]]", "t.json", columns="user,item") == NUMBERS
+    assert (
+        pairs(table.assign(**{"2": 1}).to_csv(index=False), user_col="0", item_col="1") == NUMBERS
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "settings"),
+    [
+        ("1,2\n3,4\n5,1\n", {"user_col": "1", "item_col": "2"}),
+        ("7,8\n1,2\n3,4\n", {"user_col": "1", "item_col": "2"}),
+        ("u1,i1\nuser,item\nu2,i2\n", {}),
+        ("ann,tea\nclient,book\nbob,tea\n", {}),
+        ("1,2,3\n4,5,6\n", {"columns": "user,item"}),
+        ("1,2\n3,4,5\n6,7,8\n", {"columns": "user,item,_"}),
+    ],
+)
+def test_a_row_of_data_is_never_taken_for_a_title_or_a_header(text, settings):
+    with pytest.raises(nl.UserError, match="--columns"):
+        read(text, **settings)
+
+
+@pytest.mark.parametrize("mark", ["NA", "null", "\\N", "None", "nan"])
+def test_a_missing_word_among_numbers_needs_a_choice(mark):
+    text = f"user,item\n1,a\n{mark},b\n2.0,{mark}\n"
+    with pytest.raises(nl.UserError, match=r"line 3.*--missing_ids drop.*--missing_ids keep"):
+        read(text)
+    assert pairs(text, missing_ids="drop") == [("1", "a"), ("2", mark)]
+    assert pairs(text, missing_ids="keep") == [("1", "a"), (mark, "b"), ("2", mark)]
+
+
+def test_a_whole_float_is_its_integer_and_other_decimals_stay():
+    written = ["12001.0", "12001", " 7 ", "8.00", "007.0", "v1.0", "-3.0"]
+    table = read("user,item\n" + "".join(f"{user},1.10\n" for user in written))
+    assert table["user"].tolist() == ["12001", "12001", "7", "8", "007.0", "v1.0", "-3"]
+    assert set(table["item"]) == {"1.10"}
+    with pytest.raises(nl.UserError, match="other decimals"):
+        read("user,item\na,250.0\na,250.00\na,250.1\n")
+
+
+cell_values = st.one_of(ids, st.integers(0, 99), st.integers(0, 99).map(float), st.just(" 7 "))
+
+
+@given(st.lists(st.tuples(cell_values, cell_values), min_size=1, max_size=6))
+def test_a_table_gives_the_same_ids_by_path_and_in_memory(rows):
+    table = pd.DataFrame(rows, columns=["user_id", "item_id"], dtype=object)
+    wanted = [(as_id(user), as_id(item)) for user, item in rows]
+    saved = {"t.csv": table.to_csv(), "t.json": table.to_json(orient="records")}
+    assert pairs(table, missing_ids="keep") == wanted
+    assert all(pairs(text, name, missing_ids="keep") == wanted for name, text in saved.items())
+
+
+def test_a_session_is_the_user_only_where_no_column_could_be_a_person():
+    assert pairs("session_id,timestamp,item_id,category\ns,1,i,c\n") == [("s", "i")]
+    text = "session_id,guest,item_id\ns,g,i\n"
+    with pytest.raises(nl.UserError, match=r"'guest'.*--user_col.*--user_col 'session_id'"):
+        read(text)
+    assert pairs(text, user_col="guest") == [("g", "i")]
+    assert pairs(text, user_col="session_id") == [("s", "i")]
+
+
+@pytest.mark.parametrize(
+    ("column", "no", "yes"),
+    [
+        ("is_recommended", "False", "True"),
+        ("voted_up", "false", "true"),
+        ("recommend", "Not Recommended", "Recommended"),
+        ("was_converted", "N", "Y"),
+        ("target", "0", "1"),
+        ("rating", "1", "5"),
+        *(("Qty", no, "0") for no in ("-2", '"-1,000"', "(2)", "2-", "\N{MINUS SIGN}0.5")),
+    ],
+)
+def test_a_row_that_says_no_is_dropped_counted_and_remembered(column, no, yes):
+    Path("t.csv").write_text(f"user,item,{column},note\na,b,{no},x\nc,d,{yes},x\n", "utf-8")
+    account, settings = Account(), TableSettings(min_rating=3 if column == "rating" else None)
+    assert read_interactions("t.csv", settings, account).to_numpy().tolist() == [["c", "d"]]
+    assert account.filtered[0].to_numpy().tolist() == [["a", "b"]]
+    assert account.dropped.total() == 1 and "Columns not used: 'note'" in account.lines()
+
+
+def test_sheets_with_other_columns_are_not_joined_unasked():
+    with pd.ExcelWriter("t.xlsx", engine="xlsxwriter") as book:
+        FRAME[:5].to_excel(book, sheet_name="Orders", index=False)
+        FRAME[5:].assign(reason="x").to_excel(book, sheet_name="Returns", index=False)
+    with pytest.raises(nl.UserError, match=r"'Orders', 'Returns'.*--sheet"):
+        read(Path("t.xlsx"))
+    assert pairs(Path("t.xlsx"), sheet="Orders,Returns") == PAIRS
+    with pytest.raises(nl.UserError, match="no sheet 'Order'"):
+        read(Path("t.xlsx"), sheet="Order")
+
+
+def test_json_keys_may_first_appear_late_and_unused_ones_may_nest():
+    lines = ['{"item": "a", "tags": [1], "text": "\\ud83d"}'] * 9000 + ['{"user": 7, "item": "b"}']
+    assert pairs("\n".join(lines), "t.jsonl") == [("7", "b")]
+    with pytest.raises(nl.UserError, match="line 1: tags must be a single value"):
+        read(Path("t.jsonl"), item_col="tags")

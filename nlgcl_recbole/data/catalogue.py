@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nlgcl_recbole.data.sources import STDIN, Tables, files_in, table_sources
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import UserError, suggestion
 from nlgcl_recbole.host.schema import DataSettings
@@ -14,16 +15,20 @@ BUNDLED = "ml-100k"
 # Sets in RecBole's list that are for click-rate or session models.
 _NOT_GENERAL = r"adult|avazu|criteo|phishing-website|.*-session"
 _COMPRESSED = r"(\.(gz|bz2|xz))?"
+# The word in a file's name that makes it a part of a given split.
+_PARTS = {"train": "train|training", "valid": "val|valid|validation|dev", "test": "test|testing"}
 
 
 @dataclass
 class Source:
-    """One table; or train and test; or train, valid and test. A table is a path or a DataFrame."""
+    """One table; or train and test; or train, valid and test. Each is a source, or a list."""
 
     name: str
-    tables: list[Any]
-    # What `--data` named.
-    path: Path | None = None
+    tables: list[Tables]
+    # What `--data` named, where that can be read again.
+    paths: list[Path] = field(default_factory=list)
+    # The model that a run of release 0.2 has saved so far, if that run is being resumed.
+    stored: Any = None
 
 
 def entry(name: str) -> dict[str, Any]:
@@ -41,58 +46,104 @@ def _matching(folder: Path, pattern: str) -> Path | None:
     return found[0] if found else None
 
 
-def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Path]:
+def _atomic_split(folder: Path, parts: Sequence[str] | None) -> list[Path]:
     names = parts or ("train", "valid", "test")
     files = {part: _matching(folder, rf"(.*\.)?{re.escape(part)}\.inter") for part in names}
-    missing = [part for part, file in files.items() if not file and (parts or part != "valid")]
-    if missing and (parts or any(files.values())):
+    if not any(files.values()):
+        return []
+    if missing := [part for part, file in files.items() if not file and (parts or part != "valid")]:
         raise UserError(f"{folder} holds part of a split, but no *.{missing[0]}.inter.")
-    if not parts and not missing and not files["valid"]:
-        files["valid"] = _matching(folder, r"(.*\.)?(val|dev|validation)\.inter")
+    if not parts and not files["valid"]:
+        files["valid"] = _matching(folder, rf"(.*\.)?({_PARTS['valid']})\.inter")
     return [file for name in names if (file := files[name])]
 
 
-def _files_in(
-    folder: Path, name: str, parts: Sequence[str] | None, *, split_first: bool
-) -> list[Path]:
+def _part_in(path: Path, words: str) -> re.Match[str] | None:
+    """The last place where a path holds one of the words by itself."""
+    return re.match(rf"(.*[^a-z]|)(?:{words})(?![a-z])(.*)", path.as_posix(), re.IGNORECASE)
+
+
+def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
+    """Files or folders such as `train.csv`, `NAME.valid.tsv` and `test/`, in any format."""
+    if split := _atomic_split(folder, parts):
+        return split
+    words = {part: re.escape(part) for part in parts} if parts else _PARTS
+    found: dict[str, dict[Path, re.Match[str]]] = {part: {} for part in words}
+    for file in files_in(folder):
+        named = {p: m for p, w in words.items() if (m := _part_in(file.relative_to(folder), w))}
+        if named:
+            part = max(named, key=lambda part: named[part].start(2))
+            found[part][file] = named[part]
+    if not parts and sum(map(bool, found.values())) < 2:
+        return []
+    for part, files in found.items():
+        if not files and (parts or part != "valid"):
+            raise UserError(f"{folder} holds part of a split, but no file for {part}.")
+        # A part may come in numbered pieces. Folds, copies and lists of negatives are no pieces.
+        kinds = {(m[1], re.sub(r"\d[-\da-f]*|(?<=/)[^.]*", "", m[2])): f for f, m in files.items()}
+        if len(kinds) > 1:
+            first, second, *_ = (file.relative_to(folder) for file in kinds.values())
+            raise UserError(f"{folder} holds both {first} and {second}; keep one.")
+    return [list(files) for files in found.values() if files]
+
+
+def _files_in(folder: Path, name: str, parts: Sequence[str] | None) -> list[Tables]:
     if not folder.is_dir():
         return []
-    whole = None if parts or split_first else _matching(folder, rf"{re.escape(name)}\.inter")
+    whole = None if parts else _matching(folder, rf"{re.escape(name)}\.inter")
     if not whole and (split := _given_split(folder, parts)):
         return split
-    whole = (
-        whole or _matching(folder, r".*\.inter") or _matching(folder, rf"{re.escape(name)}\.csv")
-    )
+    whole = whole or _whole_in(folder, name)
     return [whole] if whole else []
 
 
-def from_path(path: Path, settings: DataSettings) -> Source:
-    if path.is_file():
-        return Source(path.name.split(".")[0] or "data", [path], path)
-    if not path.is_dir():
-        near = (str(p) for p in path.parent.iterdir()) if path.parent.is_dir() else ()
-        raise UserError(f"There is no file or folder {path}.{suggestion(str(path), near)}")
-    name = path.resolve().name
-    files = _files_in(path, name, settings.benchmark_filename, split_first=True)
-    if not files:
+def _whole_in(folder: Path, name: str) -> Path | None:
+    """The one table of a data set's folder, which may hold side files too."""
+    return _matching(folder, r".*\.inter") or _matching(folder, rf"{re.escape(name)}\.csv")
+
+
+def from_data(data: Tables, settings: DataSettings) -> Source:
+    """A tuple is a given split, and so is a folder that holds one. Anything else is one table."""
+    if isinstance(data, tuple):
+        return Source("data", _split_of(data))
+    sources = table_sources(data)
+    first = sources[0]
+    if not all(isinstance(s, Path) and s != STDIN and (s.is_file() or s.is_dir()) for s in sources):
+        return Source("data", [sources])
+    if len(sources) > 1 or not first.is_dir():
+        return Source(first.name.split(".")[0] or "data", [sources], sources)
+    name = first.resolve().name
+    if split := _given_split(first, settings.benchmark_filename):
+        return Source(name, split, sources)
+    is_pooled = sum(".inter" in file.suffixes for file in files_in(first)) > 1
+    return Source(name, [(not is_pooled and _whole_in(first, name)) or first], sources)
+
+
+def _split_of(given: tuple[Tables, ...]) -> list[Tables]:
+    parts = [table_sources(part) for part in given]
+    first = parts[0][0] if parts else None
+    # A tuple of paths is as likely meant as a list, unless the first is named as the training part.
+    if len(parts) not in (2, 3) or (
+        isinstance(first, Path) and not _part_in(first, _PARTS["train"])
+    ):
         raise UserError(
-            f"{path} holds no *.train.inter and *.test.inter, and no single *.inter. "
-            "To read one table, give its own path."
+            "A tuple is a given split: (train, test) or (train, valid, test), where a first path "
+            "has train in its name. To read several tables as one, give a list."
         )
-    return Source(name, files, path)
+    return parts
 
 
 def from_name(name: str, settings: DataSettings, show_progress: bool) -> Source:
     """Files that are already there are never downloaded again."""
     folder, parts = Path(settings.data_path) / name, settings.benchmark_filename
-    files = _files_in(folder, name, parts, split_first=False)
+    files = _files_in(folder, name, parts)
     if not files and (alias := entry(name).get("listed_as")):
-        files = _files_in(folder.with_name(alias), alias, parts, split_first=False)
+        files = _files_in(folder.with_name(alias), alias, parts)
     if not files and name == BUNDLED and not settings.download_url:
         folder = properties.recbole_folder() / "dataset_example" / name
     elif not files:
         fetch(name, folder, settings.download_url, show_progress)
-    return Source(name, files or _files_in(folder, name, parts, split_first=False))
+    return Source(name, files or _files_in(folder, name, parts))
 
 
 def fetch(name: str, folder: Path, url: str | None, show_progress: bool) -> None:

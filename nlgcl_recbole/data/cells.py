@@ -1,6 +1,6 @@
-"""A column's cells as ids, numbers or times."""
+"""A column's cells as ids or numbers."""
 
-import warnings
+from collections.abc import Mapping
 from typing import NoReturn
 
 import numpy as np
@@ -8,16 +8,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from nlgcl_recbole.data.ids import as_id
-from nlgcl_recbole.data.tables import EXACT_FLOATS, Table, as_text
+from nlgcl_recbole.data.columns import shown
+from nlgcl_recbole.data.decoding import is_utf8
+from nlgcl_recbole.data.ids import MISSING_WORDS, as_id
+from nlgcl_recbole.data.tables import Table, plain
 from nlgcl_recbole.host.errors import UserError
 
-_MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"]
-_TRUTH = {"true": "1", "yes": "1", "y": "1", "t": "1", "false": "0", "no": "0", "n": "0", "f": "0"}
+_TRUTH = dict.fromkeys(["true", "yes", "y", "t", "recommended"], "1")
+_TRUTH |= dict.fromkeys(["false", "no", "n", "f", "not recommended"], "0")
 # What a spreadsheet makes of a long number, such as 1.23457E+18.
 _ROUNDED_ID = r"^\d[.,]\d+E\+\d\d$|^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+# Ledgers also write a negative number as (2) or 2-.
+_NEGATIVE = r"^[-(\x{2212}\x{2013}] ?[\d.,]*[1-9]|[1-9][\d.,]*-$"
 _MAY_CHANGE = r"^[^\pL\pN]|[^\pL\pN]$|\.0+$|^$"
-_TIME_OF_DAY = r"^\d?\d:\d\d[\d:.]* ?([AaPp][Mm]|Z|[-+][\d:]+)?$"
 
 
 class Column:
@@ -25,128 +28,145 @@ class Column:
 
     def __init__(self, table: Table, index: int, cells: pa.ChunkedArray) -> None:
         self.table, self.name = table, table.header[index].strip()
-        if pa.types.is_dictionary(cells.type):
-            cells = cells.cast(cells.type.value_type)
-        if isinstance(cells.type, pa.BaseExtensionType):
-            cells = as_text(cells.to_pylist())
-        if pa.types.is_nested(cells.type):
+        self.cells = plain(cells)
+        if pa.types.is_nested(self.cells.type):
             raise UserError(f"{table.name}: each cell of {self.name!r} must hold a single value.")
-        self.cells = cells
+        # The table's row of each cell, once some have been left out.
+        self.rows: np.ndarray | None = None
+        # The ids that the table writes in another way, with their first spelling.
+        self.spellings: dict[str, str] = {}
+
+    @property
+    def is_text(self) -> bool:
+        return self.cells.type in (pa.string(), pa.large_string())
 
     def blank(self, rows: np.ndarray) -> None:
         self.cells = pc.if_else(rows, pa.scalar(None, self.cells.type), self.cells)
 
-    def _distinct(self) -> tuple[np.ndarray, pa.Array]:
-        encoded = self.cells.dictionary_encode("encode").combine_chunks()
-        return encoded.indices.to_numpy(), encoded.dictionary
+    def keep_only(self, rows: np.ndarray) -> None:
+        if self.rows is None and not rows.all():
+            self.rows, self.cells = np.flatnonzero(rows), self.cells.filter(rows)
 
-    def _refuse(self, codes: np.ndarray, values: pa.Array, bad: np.ndarray, why: str) -> NoReturn:
-        row = int(bad[codes].argmax())
-        value = values[int(codes[row])].as_py()
-        raise UserError(f"{self.table.name}, {self.table.place(row)}: {self.name} {value!r} {why}")
+    def distinct(self) -> tuple[np.ndarray, pa.Array]:
+        cells = self.cells.cast(pa.string()) if pa.types.is_null(self.cells.type) else self.cells
+        if not len(cells):
+            return np.zeros(0, np.int32), pa.array([], cells.type)
+        encoded = cells.dictionary_encode("encode").combine_chunks()
+        codes, values = encoded.indices.to_numpy(), encoded.dictionary
+        try:
+            values.validate(full=True)
+        except pa.ArrowInvalid:
+            raw = values.cast(pa.large_binary()).fill_null(b"")
+            bad = np.array([not is_utf8(value) for value in raw.to_pylist()])
+            advice = "Give the file's --encoding, such as cp1252; without one, it is UTF-8."
+            self.refuse(codes, raw, bad, f"holds bytes that are not valid text. {advice}")
+        return codes, values
 
-    def ids(self) -> pd.Categorical:
-        """Text, exactly as given; an empty cell is missing."""
-        codes, values = self._distinct()
+    def words(self) -> tuple[np.ndarray, pa.Array]:
+        """Like `distinct`, as trimmed text in which a missing cell is empty."""
+        codes, values = self.distinct()
+        text = pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null(""))
+        return codes, pc.if_else(_is_missing(text), "", text)
+
+    def refuse(self, codes: np.ndarray, values: pa.Array, bad: np.ndarray, why: str) -> NoReturn:
+        cell = int(bad[codes].argmax())
+        place = self.table.place(cell if self.rows is None else int(self.rows[cell]))
+        raise UserError(f"{place}: {self.name} {shown(values[int(codes[cell])].as_py())} {why}")
+
+    def ids(self, missing_ids: str | None = "keep") -> pd.Categorical:
+        """As `as_id` gives them. `missing_ids` says what `NA` is among numbers; `None` asks."""
+        codes, values = self.distinct()
         if pa.types.is_floating(values.type):
-            numbers = values.to_numpy(zero_copy_only=False)
-            limit = EXACT_FLOATS if values.type == pa.float64() else 2**24
-            if (bad := np.abs(numbers) >= limit).any():
-                self._refuse(
-                    codes, values, bad, "is a float too large to be exact. Save ids as text."
-                )
-            text = (None if np.isnan(n) else str(n).removesuffix(".0") for n in numbers)
-            values = pa.array(text, pa.string())
-        values = values.cast(pa.large_string()).fill_null("")
+            values = self._float_ids(codes, values)
+        values = written = values.cast(pa.large_string()).fill_null("")
+        if changed := respelled(values):
+            places = np.zeros(len(values), bool)
+            places[list(changed)] = True
+            names = pa.array([name or "" for name in changed.values()], values.type)
+            values = pc.replace_with_mask(values, places, names)
+            spelt = list(zip(names.to_pylist(), written.filter(places).to_pylist(), strict=True))
+            self.spellings = dict(reversed(spelt))
         for pattern, why in (
             (r"[\r\n]", "spans lines. Look for a stray quote."),
             (_ROUNDED_ID, "is a long number that a spreadsheet has rounded. Save ids as text."),
         ):
-            if (bad := np.asarray(pc.match_substring_regex(values, pattern))).any():
-                self._refuse(codes, values, bad, why)
-        present = np.asarray(pc.not_equal(pc.utf8_trim_whitespace(values), ""))
-        renumbered = np.where(present, present.cumsum(dtype=np.int32) - 1, np.int32(-1))
-        categories = pd.Index(values.filter(present).to_pandas())
-        return pd.Categorical.from_codes(renumbered[codes], categories, validate=False)
+            if (bad := matches(values, pattern)).any():
+                self.refuse(codes, values, bad, why)
+
+        absent = np.asarray(pc.equal(values, ""))
+        if missing_ids != "keep" and (marks := _is_missing(values) & ~absent).any():
+            numbers = matches(values, r"^-?\d+(\.\d+)?$")
+            if numbers.any() and (numbers | marks | absent).all():
+                if missing_ids is None:
+                    why = (
+                        "stands among ids that are numbers. Give --missing_ids drop to leave such "
+                        "rows out, or --missing_ids keep if it is an id."
+                    )
+                    self.refuse(codes, values, marks, why)
+                absent = absent | marks
+        if not changed and not absent.any():
+            return pd.Categorical.from_codes(codes, pd.Index(values.to_pandas()), validate=False)
+        self._refuse_merged_decimals(codes, written, values)
+        merged = pc.if_else(absent, pa.scalar(None, values.type), values).dictionary_encode()
+        renumbered, names = merged.indices.fill_null(-1).to_numpy(), merged.dictionary.to_pandas()
+        return pd.Categorical.from_codes(renumbered[codes], pd.Index(names), validate=False)
+
+    def _float_ids(self, codes: np.ndarray, values: pa.Array) -> pa.Array:
+        names = []
+        for place, number in enumerate(values.to_numpy(zero_copy_only=False)):
+            try:
+                names.append(as_id(number))
+            except UserError:
+                why = "is a float too large to be exact. Save ids as text."
+                self.refuse(codes, values, np.arange(len(values)) == place, why)
+        return pa.array(names, pa.string())
+
+    def _refuse_merged_decimals(self, codes: np.ndarray, written: pa.Array, ids: pa.Array) -> None:
+        """Beside a code such as `250.1`, `250.0` is no float, and may not be `250`."""
+        if matches(ids, r"^\d+\.\d*[1-9]\d*$").any():
+            spellings = pd.Series(pc.utf8_trim_whitespace(written).to_pandas())
+            bad = (spellings.groupby(ids.to_pandas()).transform("nunique") > 1).to_numpy()
+            if bad.any():
+                why = "is also written with other decimals. Spell it one way, or add a letter."
+                self.refuse(codes, written, bad, why)
 
     def numbers(self, *, strict: bool = True, advice: str = "") -> np.ndarray | None:
         """Floats, with NaN for a missing cell. Other text is refused, or else gives `None`."""
-        if not (pa.types.is_string(self.cells.type) or pa.types.is_large_string(self.cells.type)):
+        if not self.is_text:
             return self.cells.cast(pa.float64(), safe=False).to_numpy()
-        codes, values = self._distinct()
-        text = _cleaned(values)
-        missing = text.str.lower().isin(_MISSING).to_numpy()
+        codes, values = self.words()
+        text = values.to_pandas().str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
         # A comma before three digits could be a decimal mark or a thousands mark: it stays.
-        text = text.str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
         text = text.str.replace(r"^([-+]?\d*),(\d{1,2}|\d{4,})$", r"\1.\2", regex=True)
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        if (bad := np.isnan(numbers) & ~missing).any():
+        if (bad := np.isnan(numbers) & matches(values, ".")).any():
             if strict:
-                self._refuse(codes, values, bad, f"is not a number.{advice}")
+                self.refuse(codes, values, bad, f"is not a number.{advice}")
             if np.isnan(numbers).all():
                 return None
         return numbers[codes]
 
-    def times(self, needed: np.ndarray, time_format: str | None) -> np.ndarray:
-        """Numbers as they are, and dates as nanoseconds. Rows that are `needed` must have one."""
-        cells = self.cells
-        if pa.types.is_temporal(cells.type) and not pa.types.is_time(cells.type):
-            cells = cells.cast(pa.timestamp("us")) if pa.types.is_date(cells.type) else cells
-            cells = cells.cast(pa.int64())
-        if not time_format and not cells.null_count:
-            try:
-                return cells.cast(pa.int64()).to_numpy()
-            except pa.ArrowInvalid:
-                pass
-        self.cells = cells.cast(pa.string())
-        codes, values = self._distinct()
-        used = np.bincount(codes[needed], minlength=len(values)) > 0
-        text = _cleaned(values)
-        if (bad := used & text.str.lower().isin(_MISSING).to_numpy()).any():
-            self._refuse(codes, values, bad, "is missing, and the rows are ordered by time.")
-        if (bad := used & text.str.match(_TIME_OF_DAY).to_numpy(bool)).any():
-            self._refuse(
-                codes, values, bad, "has no date. Name a column that has, with --time_col."
-            )
-        text = text.where(used, text[used].iloc[0] if used.any() else "0")
+    def is_negative(self) -> np.ndarray:
+        """By the sign alone, so that neither units nor thousands marks matter."""
+        codes, values = self.words()
+        return matches(values, _NEGATIVE)[codes]
 
-        numbers = pd.to_numeric(text, errors="coerce")
-        if not time_format and numbers.notna().any():
-            if numbers.isna().any():
-                self._refuse(codes, values, used & numbers.isna().to_numpy(), "is not a number.")
-            return numbers.to_numpy()[codes]
-        readings = _readings(text, time_format)
-        whole = [dates for dates in readings if dates.notna().all()]
-        advice = "Give --time_format, such as '%d/%m/%Y %H:%M'."
-        if not whole:
-            closest = min(readings, key=lambda dates: dates.isna().sum())
-            self._refuse(codes, values, used & closest.isna().to_numpy(), f"is no date. {advice}")
-        if (bad := (whole[0] != whole[-1]).to_numpy()).any():
-            self._refuse(codes, values, used & bad, f"could be day first or month first. {advice}")
-        return whole[0].astype("int64").to_numpy()[codes]
+
+def read_columns(table: Table, indices: Mapping[str, int]) -> dict[str, Column]:
+    cells = table.read(list(indices.values()))
+    return {key: Column(table, i, c) for (key, i), c in zip(indices.items(), cells, strict=True)}
+
+
+def matches(text: pa.Array, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern), bool)
+
+
+def _is_missing(text: pa.Array) -> np.ndarray:
+    return np.asarray(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS, text.type)), bool)
 
 
 def respelled(ids: pa.Array) -> dict[int, str | None]:
     """The places of the strings that `as_id` changes, each with its id."""
-    places = np.flatnonzero(np.asarray(pc.match_substring_regex(ids, _MAY_CHANGE)))
+    places = np.flatnonzero(matches(ids, _MAY_CHANGE))
     texts = zip(places.tolist(), ids.take(places).to_pylist(), strict=True)
     return {place: name for place, text in texts if (name := as_id(text)) != text}
-
-
-def _cleaned(values: pa.Array) -> pd.Series:
-    return pc.utf8_trim_whitespace(values.fill_null("")).to_pandas()
-
-
-def _readings(text: pd.Series, time_format: str | None) -> list[pd.Series]:
-    """The dates as month first and as day first, unless their format settles that."""
-    year_first = text.iloc[0][:4].isdigit()
-    if year_first and text.iloc[0][4:5] == "-":
-        time_format = time_format or "ISO8601"
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return [
-                pd.to_datetime(text, format=time_format, dayfirst=first, utc=True, errors="coerce")
-                for first in ((False,) if time_format or year_first else (False, True))
-            ]
-    except ValueError as error:
-        raise UserError(f"Bad value {time_format!r} for time_format: {error}") from None

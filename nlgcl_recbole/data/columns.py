@@ -1,14 +1,20 @@
-"""Which column of a table holds the user, the item, the rating, the time and the label."""
+"""Which column of a table holds the user, the item, the rating, the time and the outcome."""
 
+import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
 
 _ATOMIC_TYPES = ("token", "float", "token_seq", "float_seq")
+_LONGEST_NAME = 200
 NO_COLUMN = "none"
+NO_HEADER = (
+    "If the file has no header, name its columns in order, as in --columns user,item,_,time; "
+    "or give --columns user,items if each line is a user with that user's items."
+)
 
 
 def field_name(cell: str) -> str:
@@ -21,13 +27,31 @@ def is_atomic(header: Sequence[str]) -> bool:
     return all(field_name(cell) != cell.strip() for cell in header)
 
 
-def folded(cell: str) -> str:
+@lru_cache(4096)
+def _folded(cell: str) -> str:
     return "".join(filter(str.isalnum, field_name(cell).casefold()))
+
+
+def folded(cell: str) -> str:
+    return _folded(cell[:_LONGEST_NAME])
 
 
 @cache
 def _usual_names() -> dict[str, list[list[str]]]:
-    return properties.ours("columns")
+    names = properties.ours("columns")
+    forms = ("{}", "is{}", "has{}", "was{}", "did{}", "would{}", "{}flag")
+    names["label"] = [[form.format(n) for n in tier for form in forms] for tier in names["label"]]
+    return names
+
+
+def tiers(header: Sequence[str], kind: str) -> list[list[int]]:
+    """For each list of `columns.yaml` under `kind`, the columns that it names."""
+    names = [folded(cell) for cell in header]
+    return [[n for n, name in enumerate(names) if name in tier] for tier in _usual_names()[kind]]
+
+
+def is_a(name: str, kind: str) -> bool:
+    return any(tiers([name], kind))
 
 
 def named(header: Sequence[str], name: str) -> list[int]:
@@ -36,39 +60,31 @@ def named(header: Sequence[str], name: str) -> list[int]:
     return exact or loose
 
 
-def _candidates(header: Sequence[str], role: str, settings: TableSettings) -> list[int]:
+def candidates(header: Sequence[str], role: str, settings: TableSettings) -> list[int]:
     chosen = getattr(settings, f"{role}_col")
     if chosen is not None and (
         (found := named(header, chosen)) or settings.insists_on(f"{role}_col")
     ):
         return found
-    tiers = _usual_names()[role]
     # An atomic file that uses RecBole's own field name leaves no doubt.
-    for names in [tiers[0][:1], *tiers] if is_atomic(header) else tiers:
-        if found := [index for index, cell in enumerate(header) if folded(cell) in names]:
-            return found
-    return []
+    if is_atomic(header) and (found := named(header, _usual_names()[role][0][0])):
+        return found
+    return next(filter(None, tiers(header, role)), [])
 
 
 def names_all(header: Sequence[str], roles: Sequence[str], settings: TableSettings) -> bool:
-    return all(_candidates(header, role, settings) for role in roles)
+    return all(candidates(header, role, settings) for role in roles)
 
 
-def header_row(rows: Sequence[Sequence[str]], roles: Sequence[str], settings: TableSettings) -> int:
-    """The first of the top rows that names most of the `roles`; or else the first full row."""
-
-    def merit(row: Sequence[str]) -> tuple[int, int, int]:
-        found = [places for role in roles if (places := _candidates(row, role, settings))]
-        # `user_id` is surer than `User`, which a title may hold too.
-        sure = sum(folded(row[places[0]]).endswith("id") for places in found)
-        return len(found), min(sum(1 for cell in row if cell.strip()), 2), sure
-
-    return max(range(len(rows)), key=lambda index: merit(rows[index]))
+def shown(value: object) -> str:
+    is_long = isinstance(value, str | bytes) and len(value) >= 60
+    return f"{value[:57]!r}..." if is_long else repr(value)  # type: ignore[index]
 
 
 def listing(names: Iterable[str]) -> str:
-    shown = [repr(name if len(name) < 60 else name[:57] + "...") for name in names]
-    return ", ".join(shown[:40]) + (f" and {len(shown) - 40} more" if len(shown) > 40 else "")
+    listed = list(names)
+    more = f" and {len(listed) - 40} more" if len(listed) > 40 else ""
+    return ", ".join(map(shown, listed[:40])) + more
 
 
 def find(
@@ -78,7 +94,7 @@ def find(
     chosen, flag = getattr(settings, f"{role}_col"), f"--{role}_col"
     if chosen == NO_COLUMN and not required:
         return None
-    found = _candidates(header, role, settings)
+    found = candidates(header, role, settings)
     if len(found) == 1:
         return found[0]
     if found:
@@ -86,18 +102,42 @@ def find(
             f"{table}: more than one column could be the {role}: "
             f"{listing(header[index] for index in found)}. Choose one with {flag}."
         )
-    if settings.insists_on(f"{role}_col"):
-        raise UserError(f"{table} has no column {chosen!r} ({flag}). It has {listing(header)}.")
-    if not required:
+    is_insisted = settings.insists_on(f"{role}_col")
+    if not (required or is_insisted):
         return None
-    advice = f"Name it with {flag}."
+    advice = [] if is_insisted else [f"Name it with {flag}."]
     if role in ("user", "item"):
-        advice = (
-            "Name the columns with --user_col and --item_col. If these are values and the file "
-            "has no header, add one as its first line, such as user_id,item_id."
-        )
+        advice.append(NO_HEADER)
     if len(header) == 1:
-        advice += " If this is several columns, give --field_separator."
-    raise UserError(
-        f"{table} has no {role} column that is known by name: {listing(header)}. {advice}"
-    )
+        advice.append("If this is several columns, give --field_separator.")
+    if "\ufffd" in "".join(header):
+        advice.append("The header is not valid text: give --encoding, such as cp1252.")
+    lack = f"column {chosen!r} ({flag})" if is_insisted else f"{role} column that is known by name"
+    raise UserError(" ".join([f"{table} has no {lack}. It has {listing(header)}.", *advice]))
+
+
+def refuse_session_for_person(
+    table: str, header: Sequence[str], user: int, used: Iterable[int]
+) -> None:
+    """`used` are the columns that have a role."""
+    if not is_a(header[user], "session"):
+        return
+    kinds, used = ("not_a_person", "item", "rating", "label", "clock"), set(used)
+    unknown = [
+        name
+        for index, name in enumerate(header)
+        if index not in used and folded(name) and not may_hold_times(name)
+        if not any(is_a(name, kind) for kind in kinds)
+    ]
+    if unknown:
+        raise UserError(
+            f"{table}: {header[user]!r} is a session, and another column may be the person: "
+            f"{listing(unknown)}. Name the person with --user_col, or give --user_col "
+            f"{field_name(header[user])!r} to take each session for a user."
+        )
+
+
+def may_hold_times(name: str) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name))
+    usual = {"time", "timestamp", "datetime", "date", "ts", "at", "epoch", "utc", "ms", "millis"}
+    return is_a(name, "time") or not usual.isdisjoint(map(str.lower, words))

@@ -9,6 +9,9 @@ from nlgcl_recbole.host.errors import UserError
 
 # Beyond this, a float cannot tell neighbouring whole numbers apart. Excel keeps 15 digits.
 EXACT_FLOATS = 10**15
+# How programs write an empty cell, in lower case.
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "(null)", "none", "nil"]
+MISSING_WORDS += ["undefined", "unknown", "missing", "-", "?", "\\n"]
 # The zero-width space and the byte-order mark come with pasted text and joined files.
 _INVISIBLE = "\u200b\ufeff"
 _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
@@ -16,6 +19,8 @@ _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 def as_id(value: Any) -> str | None:
     """Text with no spaces around it, in which `7.0` is `7`. A missing or blank value has none."""
+    if type(value) is int:
+        return str(value)
     if not isinstance(value, str):
         value = _as_text(value)
     text = value.strip().strip(_INVISIBLE).strip()
@@ -33,7 +38,7 @@ def _as_text(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, Integral):
         if value != value:
             return ""
-        limit = {2: 2**11, 4: 2**24}.get(getattr(value, "itemsize", 8), EXACT_FLOATS)
+        limit = {2: 2**11, 4: 2**24}.get(int(getattr(value, "itemsize", 8)), EXACT_FLOATS)
         if abs(float(value)) >= limit:
             raise UserError(f"The id {value} is a float too large to be exact. Save ids as text.")
         if float(value).is_integer():

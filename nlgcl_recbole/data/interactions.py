@@ -1,20 +1,23 @@
 """From a table's rows to interactions, with an account of every row that is left out."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
+from pandas.api.types import union_categoricals
 
-from nlgcl_recbole.data import columns
-from nlgcl_recbole.data.cells import Column
-from nlgcl_recbole.data.sources import table_sources
-from nlgcl_recbole.data.tables import Table, TableSource, open_table
+from nlgcl_recbole.data import columns, times
+from nlgcl_recbole.data.cells import Column, read_columns
+from nlgcl_recbole.data.formats import open_tables, reading, stacked
+from nlgcl_recbole.data.sources import Tables, table_sources
+from nlgcl_recbole.data.tables import Table
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
+
+_IDS = ("user", "item")
 
 
 @dataclass
@@ -24,17 +27,20 @@ class Account:
     read: list[str] = field(default_factory=list)
     rows: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
-    # The `user` and `item` of rows that a filter on ratings or values dropped.
+    # The `user` and `item` of rows that a filter on ratings, outcomes or other values dropped.
     filtered: list[pd.DataFrame] = field(default_factory=list)
-    # The encoding of text that was not Unicode.
-    code_page: str | None = None
+    # For `user` and `item`: the ids that the input writes in another way, and how.
+    spellings: dict[str, dict[str, str]] = field(default_factory=lambda: {r: {} for r in _IDS})
+    # The name of the first table whose times are dates, and of the first whose are plain numbers.
+    time_kinds: dict[str, str] = field(default_factory=dict)
 
     def drop(self, reason: str, count: int | np.integer) -> None:
         if count:
             self.dropped[reason] += int(count)
 
     def lines(self) -> list[str]:
-        return [*self.read, *(f"Dropped {n:,} rows: {why}" for why, n in self.dropped.items())]
+        dropped = (f"Dropped {n:,} rows: {why}" for why, n in self.dropped.items())
+        return [*dict.fromkeys(self.read), *dropped]
 
 
 @dataclass
@@ -42,113 +48,171 @@ class Request:
     """What to read besides the ids."""
 
     time: bool = False
+    # The caller filters by time, and needs it as the table writes it too, in `written time`.
+    written_time: bool = False
     # The caller filters by rating, so the column is returned, and zeros need no question.
     rating: bool = False
     # Further columns by name, as numbers (True) or as text (False), where the table has them.
     others: Mapping[str, bool] = field(default_factory=dict)
 
 
-@contextmanager
-def reading(source: TableSource) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        name = "the DataFrame" if isinstance(source, pd.DataFrame) else source
-        raise UserError(f"Cannot read {name}: {error}") from None
-
-
-def read_columns(table: Table, indices: Mapping[str, int]) -> dict[str, Column]:
-    cells = table.read(list(indices.values()))
-    return {key: Column(table, i, c) for (key, i), c in zip(indices.items(), cells, strict=True)}
-
-
 def read_interactions(
-    source: TableSource, settings: TableSettings, account: Account, request: Request | None = None
+    data: Tables, settings: TableSettings, account: Account, request: Request | None = None
 ) -> pd.DataFrame:
-    """The columns `user` and `item`, as categories; and what `request` asks for."""
-    (source,) = table_sources(source)
-    with reading(source):
-        table = open_table(source, ("user", "item"), settings)
-        return _interactions(table, settings, account, request or Request())
+    """The columns `user` and `item`, as categories; and what `request` asks for.
+
+    It adds one frame to `account.filtered`.
+    """
+    kept, filtered = [], []
+    for table in stacked(open_tables(table_sources(data), _IDS, settings)):
+        with reading(table.name):
+            rows = _Rows(table, settings, account, request or Request())
+            filtered.append(rows.drop_refusals())
+            kept.append(rows.frame())
+    account.filtered.append(joined(filtered))
+    return joined(kept)
+
+
+def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The rows of all, in the columns that all have."""
+    if len(frames) == 1:
+        return frames[0]
+    whole: dict[str, Any] = {}
+    for name in (name for name in frames[0] if all(name in frame for frame in frames)):
+        parts = [frame[name] for frame in frames]
+        if isinstance(parts[0].dtype, pd.CategoricalDtype):
+            whole[name] = union_categoricals([p for p in parts if len(p.cat.categories)] or parts)
+        else:
+            whole[name] = np.concatenate(parts)
+    return pd.DataFrame(whole, copy=False)
 
 
 def _roles(table: Table, settings: TableSettings, request: Request) -> dict[str, int]:
     by_rating = request.rating or settings.insists_on("min_rating")
-    roles = {"user": True, "item": True, "label": False, "rating": by_rating}
+    roles = {"user": True, "item": True, "label": False, "quantity": False, "rating": by_rating}
     found = {
-        role: columns.find(table.name, table.header, role, settings, required=required)
-        for role, required in (roles | ({"time": True} if request.time else {})).items()
+        role: index
+        for role, required in roles.items()
+        if (index := columns.find(table.name, table.header, role, settings, required=required))
+        is not None
     }
     if found["user"] == found["item"]:
         raise UserError(f"{table.name}: --user_col and --item_col name the same column.")
-    if by_rating and found["label"] == found["rating"]:
-        del found["label"]
-    return {role: index for role, index in found.items() if index is not None}
+    for role in ("label", "quantity"):
+        taken = [found[other] for other in (*_IDS, *["rating"] * by_rating)]
+        if found.get(role) in taken:
+            del found[role]
+    if not columns.named(table.header, settings.user_col or "\0"):
+        columns.refuse_session_for_person(table.name, table.header, found["user"], found.values())
+    return found
 
 
-def _interactions(
-    table: Table, settings: TableSettings, account: Account, request: Request
-) -> pd.DataFrame:
-    roles = _roles(table, settings, request)
-    others = {
-        f"other {name}": found[0]
-        for name in request.others
-        if (found := columns.named(table.header, name))
-    }
-    read = read_columns(table, roles | others)
-    users, items = read["user"].ids(), read["item"].ids()
-    used = ", ".join(f"{role} = {read[role].name}" for role in roles)
-    encoding = (
-        "" if table.encoding in ("", "ascii", "utf_8") else f", with --encoding {table.encoding}"
-    )
-    account.read.append(f"Read {len(users):,} rows from {table.name}{encoding} ({used})")
-    if table.encoding and not table.encoding.startswith(("ascii", "utf")):
-        account.code_page = table.encoding
-    account.rows += len(users)
-    keep = np.ones(len(users), bool)
+class _Rows:
+    """One table's columns, and which of its rows are still kept."""
 
-    def drop(reason: str, rows: np.ndarray) -> None:
-        account.drop(reason, np.count_nonzero(rows & keep))
-        keep[rows] = False
+    def __init__(
+        self, table: Table, settings: TableSettings, account: Account, request: Request
+    ) -> None:
+        self.table, self.settings, self.account, self.request = table, settings, account, request
+        self.roles = _roles(table, settings, request)
+        self.indices = self.roles | {
+            f"other {name}": found[0]
+            for name in request.others
+            if (found := columns.named(table.header, name))
+        }
+        timed = (
+            {f"time {n}": n for n in times.time_columns(table, settings)} if request.time else {}
+        )
+        self.read = read = read_columns(table, self.indices | timed)
+        self.timed = {read[key]: index for key, index in timed.items()}
+        self.ratings: np.ndarray | None = None
 
-    drop("no user or no item id", users.isna() | items.isna())
-    headers = (users == read["user"].name) & (items == read["item"].name)
-    drop("a repeat of the header", headers)
-    if headers.any():
-        for column in read.values():
-            column.blank(headers)
-        users, items = read["user"].ids(), read["item"].ids()
-    frame = {"user": users, "item": items}
+        users, items = (read[role].ids(settings.missing_ids) for role in _IDS)
+        account.rows += len(users)
+        self.keep = np.ones(len(users), bool)
+        headers = (users == read["user"].name) & (items == read["item"].name)
+        self.drop("a repeat of the header", headers)
+        if headers.any():
+            for column in read.values():
+                column.blank(headers)
+            users, items = (read[role].ids(settings.missing_ids) for role in _IDS)
+        self.drop("no user or no item id", users.isna() | items.isna())
+        self.ids = pd.DataFrame({"user": users, "item": items}, copy=False)
+        for role in _IDS:
+            account.spellings[role] = read[role].spellings | account.spellings[role]
 
-    if "label" in read:
-        drop(f"{read['label'].name} is not positive", _not_clicked(read["label"], settings))
-    if "rating" in read:
-        by_rating = request.rating or settings.min_rating is not None
-        ratings = read["rating"].numbers(strict=by_rating)
-        if ratings is not None and settings.min_rating is not None:
-            account.filtered.append(pd.DataFrame(frame)[keep & ~(ratings >= settings.min_rating)])
-            drop("no rating", np.isnan(ratings))
-            drop(f"rating below {settings.min_rating:g}", ratings < settings.min_rating)
-        elif ratings is not None and not by_rating and (ratings[keep] <= 0).any():
+    def drop(self, reason: str, rows: np.ndarray) -> None:
+        self.account.drop(reason, np.count_nonzero(rows & self.keep))
+        self.keep[rows] = False
+
+    def drop_refusals(self) -> pd.DataFrame:
+        """Drop the rows that say no, by an outcome, a return or a rating; and give their ids."""
+        before, read = self.keep.copy(), self.read
+        if label := read.get("label"):
+            self.drop(f"{label.name} is not positive", _says_no(label, self.settings))
+        if quantity := read.get("quantity"):
+            self.drop(f"{quantity.name} is negative", quantity.is_negative())
+        if rating := read.get("rating"):
+            self._drop_low_ratings(rating)
+        return self.ids[before & ~self.keep]
+
+    def _drop_low_ratings(self, column: Column) -> None:
+        lowest = self.settings.min_rating
+        by_rating = self.request.rating or lowest is not None
+        self.ratings = ratings = column.numbers(strict=by_rating)
+        if ratings is not None and lowest is not None:
+            self.drop("no rating", np.isnan(ratings))
+            self.drop(f"rating below {lowest:g}", ratings < lowest)
+        elif ratings is not None and not by_rating and (ratings[self.keep] <= 0).any():
             raise UserError(
-                f"{table.name}: {read['rating'].name} runs from {np.nanmin(ratings):g} to "
+                f"{self.table.name}: {column.name} runs from {np.nanmin(ratings):g} to "
                 f"{np.nanmax(ratings):g}, and zero or less may mean dislike. Give --min_rating, "
                 "the lowest rating that counts as an interaction."
             )
+
+    def frame(self) -> pd.DataFrame:
+        frame, request, keep = self.ids, self.request, self.keep
         if request.rating:
-            frame["rating"] = ratings
-    if request.time:
-        frame["time"] = read["time"].times(keep, settings.time_format)
-    for name, is_number in request.others.items():
-        if other := read.get(f"other {name}"):
-            frame[f"other {name}"] = other.numbers() if is_number else other.ids()
-    result = pd.DataFrame(frame, copy=False)
-    return result if keep.all() else result[keep].reset_index(drop=True)
+            frame["rating"] = self.ratings
+        for name, is_number in request.others.items():
+            if other := self.read.get(f"other {name}"):
+                frame[f"other {name}"] = other.numbers() if is_number else other.ids()
+        frame = frame if keep.all() else frame[keep].reset_index(drop=True)
+        names, notes = {role: self.read[role].name for role in self.roles}, list(self.table.notes)
+        used = set(self.indices.values())
+        if request.time:
+            found, sources = self._times()
+            frame["time"], names["time"] = found.values, found.name
+            if request.written_time:
+                frame["written time"] = found.values if found.written is None else found.written
+            used |= {self.timed[column] for column in sources}
+            notes += [times.span(found)] if len(frame) else []
+        header = self.table.header
+        if unused := [c.strip() for n, c in enumerate(header) if n not in used and c.strip(" _")]:
+            notes.append(f"Columns not used: {columns.listing(unused)}")
+        roles = ", ".join(f"{role} = {name}" for role, name in names.items())
+        self.account.read += [f"Read {len(keep):,} rows from {self.table.name} ({roles})", *notes]
+        return frame
+
+    def _times(self) -> tuple[times.Times, list[Column]]:
+        """Those of the rows that are kept: a dropped row needs none."""
+        found = list(self.timed)
+        if not self.keep.any():
+            return times.Times(found[0].name, "date", np.zeros(0, np.int64)), found[:1]
+        for column in found:
+            column.keep_only(self.keep)
+        result, kinds = times.row_times(found, self.settings), self.account.time_kinds
+        kinds.setdefault(result[0].kind, self.table.name)
+        if len(kinds) > 1:
+            raise UserError(
+                f"The times of {kinds['date']} are dates, and those of {kinds['number']} are "
+                "plain numbers, so they cannot be put in one order."
+            )
+        return result
 
 
-def _not_clicked(column: Column, settings: TableSettings) -> np.ndarray:
-    chosen = settings.label_col is not None
-    is_vague = not chosen and columns.folded(column.name) == "label"
+def _says_no(column: Column, settings: TableSettings) -> np.ndarray:
+    is_vague = settings.label_col is None and columns.is_a(column.name, "vague")
     # A label with many words is a category. One with two says yes and no, in words unknown here.
     if is_vague and column.numbers(strict=False) is None and len(column.cells.unique()) > 2:
         return np.zeros(len(column.cells), bool)

@@ -1,22 +1,22 @@
 """The dataset behind our own commands: `PairDataset`, fed by our table reader."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
-from pandas.api.types import union_categoricals
 from recbole.config import Config
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
-from nlgcl_recbole.data import columns
+from nlgcl_recbole.data import adjacency, columns
 from nlgcl_recbole.data.catalogue import Source
+from nlgcl_recbole.data.cells import read_columns
 from nlgcl_recbole.data.dataset import PairDataset
-from nlgcl_recbole.data.interactions import Request, read_columns, read_interactions
-from nlgcl_recbole.data.tables import open_table
+from nlgcl_recbole.data.formats import open_tables, reading
+from nlgcl_recbole.data.interactions import Request, joined, read_interactions
+from nlgcl_recbole.data.sources import table_sources
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import DataSettings, TableSettings
 from nlgcl_recbole.host.settings import check
@@ -61,18 +61,21 @@ class TableDataset(PairDataset):
             time=settings.eval_args.order == "TO"
             or fields["time"] in filters
             or (settings.rm_dup_inter is not None and fields["time"] in loaded),
+            written_time=fields["time"] in filters,
             rating=fields["rating"] in filters,
             others={name: kind for name, kind in filters.items() if name not in fields.values()},
         )
         names = fields | {f"other {name}": name for name in request.others}
-        frames = [
-            read_interactions(table, table_settings(settings), self.account, request)
-            for table in self.source.tables
-        ]
-        self.inter_feat = _joined(frames).rename(columns=names)
+        options, tables = table_settings(settings), self.source.tables
+        first = table_sources(tables[0])[0]
+        if len(tables) > 1 and isinstance(first, Path) and first.is_file():
+            with reading(str(first)):
+                options.columns = adjacency.split_columns(first, options)
+        frames = [read_interactions(table, options, self.account, request) for table in tables]
+        self.inter_feat = joined(frames).rename(columns=names)
         self.benchmark_filename_list = None
         if len(frames) > 1:
-            self.benchmark_filename_list = list(map(str, self.source.tables))
+            self.benchmark_filename_list = ["train", *["valid"] * (len(frames) - 2), "test"]
             self._file_of_row = np.arange(len(frames)).repeat([len(frame) for frame in frames])
         self._describe(self.inter_feat, FeatureSource.INTERACTION)
         self.user_feat = self._side_file("user", request)
@@ -89,14 +92,15 @@ class TableDataset(PairDataset):
 
     def _side_file(self, role: str, request: Request) -> pd.DataFrame | None:
         """`NAME.user` or `NAME.item`, if `load_col` asks for it. It can filter, and add ids."""
-        first = self.source.tables[0]
+        first = table_sources(self.source.tables[0])[0]
         if role not in (self.settings.load_col or {}) or not isinstance(first, Path):
             return None
         path = first.with_name(f"{first.name.split('.')[0]}.{role}")
         if not path.exists():
             return None
         settings, id_field = table_settings(self.settings), self.role_fields[role]
-        table = open_table(path, [role], settings)
+        settings.columns = None
+        (table,) = open_tables([path], [role], settings)
         wanted = {
             name: found[0]
             for name in request.others
@@ -143,6 +147,15 @@ class TableDataset(PairDataset):
         # Arrow would keep the reader's memory, which is of no use to training.
         pa.default_memory_pool().release_unused()
 
+    def _filter_by_field_value(self) -> None:
+        """An interval of times is in the table's own numbers, while their order is in dates."""
+        if "written time" not in self.inter_feat:
+            return super()._filter_by_field_value()
+        ordered = self.inter_feat[self.time_field].copy()
+        self.inter_feat[self.time_field] = self.inter_feat.pop("written time")
+        super()._filter_by_field_value()
+        self.inter_feat[self.time_field] = ordered[self.inter_feat.index]
+
     def _filter_inter_by_user_or_item(self) -> None:
         if self.user_feat is not None or self.item_feat is not None:
             super()._filter_inter_by_user_or_item()
@@ -174,14 +187,3 @@ class TableDataset(PairDataset):
         return Interaction(
             {name: torch.from_numpy(data[name].to_numpy(copy=True)) for name in kept}
         )
-
-
-def _joined(frames: list[pd.DataFrame]) -> pd.DataFrame:
-    if len(frames) == 1:
-        return frames[0]
-    joined: dict[str, Any] = {}
-    for name in set.intersection(*map(set, frames)):
-        parts = [frame[name] for frame in frames]
-        is_text = isinstance(parts[0].dtype, pd.CategoricalDtype)
-        joined[name] = union_categoricals(parts) if is_text else np.concatenate(parts)
-    return pd.DataFrame(joined, copy=False)

@@ -23,6 +23,9 @@ FORMATS = {
     "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "matrix": (".npz",),
 }
+# An attribute of each kind of table, so that no library need be imported to tell.
+_MARKS = ["iloc", "get_loc", "to_arrow", "sink_ipc", "tocoo"]
+_MARKS += ["__arrow_c_stream__", "__arrow_c_array__"]
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zip)$")
 # What lies beside the data: hidden files, markers such as `_SUCCESS`, lock files and notes.
 _NOT_DATA = re.compile(r"[._]|~\$|(readme|licen[cs]e)\b", re.IGNORECASE)
@@ -44,8 +47,25 @@ def looks_like_file(text: str) -> bool:
 
 def is_table(value: Any) -> bool:
     """A pandas, Polars or Arrow table or column, a SciPy sparse matrix, or a dict."""
-    marks = ("iloc", "tocoo", "__arrow_c_stream__", "__arrow_c_array__", "to_arrow", "sink_ipc")
-    return isinstance(value, Mapping) or any(hasattr(type(value), mark) for mark in marks)
+    return isinstance(value, Mapping) or any(hasattr(type(value), mark) for mark in _MARKS)
+
+
+def name_of(source: TableSource) -> str:
+    if isinstance(source, Path):
+        return "standard input" if source == STDIN else str(source)
+    return f"the {type(source).__name__}"
+
+
+def stamp(data: Tables) -> list[Any]:
+    """What changes when the tables do: each file's size and time, or the value in memory."""
+    stamps = []
+    for source in table_sources(data):
+        if not isinstance(source, Path) or not (source.is_file() or source.is_dir()):
+            stamps.append(source)
+            continue
+        files = files_in(source) if source.is_dir() else [source]
+        stamps += [(f.resolve(), f.stat().st_mtime_ns, f.stat().st_size) for f in files]
+    return stamps
 
 
 def table_sources(data: Tables, what: str = "data") -> list[TableSource]:
@@ -85,10 +105,13 @@ def files_in(folder: Path) -> list[Path]:
     """The tables in a folder and below it. Parts that a database exports may have no suffix."""
     if (folder / "_delta_log").exists():
         raise UserError(f"{folder} is a Delta table, which keeps deleted rows. Export it first.")
+    # A run's own folder may lie among the data.
+    ours = {f.parent for name in ("run.json", "experiment.json") for f in folder.rglob(name)}
     return sorted(
         path
         for path in folder.rglob("*")
         if path.is_file()
+        and ours.isdisjoint(path.parents)
         and (looks_like_file(path.name) or not path.suffix)
         and not any(map(_NOT_DATA.match, path.relative_to(folder).parts))
     )

@@ -3,19 +3,17 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.sources import Tables
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import DataSettings
 from nlgcl_recbole.host.settings import K_CORE_KEYS, Settings, check
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Table: TypeAlias = "str | Path | pd.DataFrame | None"
+Table: TypeAlias = Tables | None
 Files: TypeAlias = str | Path | Sequence[str | Path] | None
 
 
@@ -56,18 +54,12 @@ def import_recbole() -> None:
 
 
 def source_of(data: Any, settings: Settings) -> catalogue.Source:
-    if isinstance(data, list) and len(data) == 1:
-        data = data[0]
     options = check(DataSettings, settings.values)
     if data is None:
         name = options.dataset or catalogue.BUNDLED
         source = catalogue.from_name(name, options, settings.values["show_progress"])
-    elif isinstance(data, str | os.PathLike):
-        source = catalogue.from_path(Path(data), options)
-    elif hasattr(data, "iloc") and hasattr(data, "columns"):
-        source = catalogue.Source("data", [data])
     else:
-        raise UserError(f"data must be a path or a pandas DataFrame, not a {type(data).__name__}.")
+        source = catalogue.from_data(data, options)
     for key in ("min_interactions", *K_CORE_KEYS) if len(source.tables) > 1 else ():
         if settings.values[key] not in (None, 0, "[0,inf)"):
             reason = (

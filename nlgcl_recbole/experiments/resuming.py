@@ -12,6 +12,8 @@ from nlgcl_recbole.host.settings import Settings, keys_of, recorded
 # The data itself is compared by content.
 FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "encoding"}
 FREE_TO_CHANGE |= {"columns", "sheet", "quantity_col", "missing_ids"}
+# These are part of a trial's key. A run may need one that it was begun without, to read its table.
+_COLUMN_KEYS = {"user_col", "label_col", "time_col", "time_format"}
 _WORK_A_SAVE = 30
 
 
@@ -39,6 +41,17 @@ def as_begun(plan: dict[str, Any], settings: Settings) -> dict[str, Any]:
     }
 
 
+def is_read_the_old_way(plan: dict[str, Any]) -> bool:
+    """Release 0.2 kept returns and `NA`, and guessed code pages."""
+    return "missing_ids" not in plan["config"]
+
+
+def reading_as_begun(plan: dict[str, Any]) -> dict[str, Any]:
+    if not is_read_the_old_way(plan):
+        return {}
+    return {"encoding": plan["config"]["encoding"], "quantity_col": "none", "missing_ids": "keep"}
+
+
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
     old, new = (
         plan["config"] | {flag: plan.get(flag, False) for flag in ("refit", "with_valid")}
@@ -47,7 +60,7 @@ def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
     changes = [
         f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
         for key in old | new
-        if key not in FREE_TO_CHANGE and old.get(key) != new.get(key)
+        if key not in FREE_TO_CHANGE | _COLUMN_KEYS and old.get(key) != new.get(key)
     ]
     if before["data"] != now["data"]:
         changes.insert(0, f"the data has changed ({now['path'] or 'its pairs or their split'})")

@@ -13,6 +13,7 @@ import scipy.sparse as sp
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.loading import TableDataset, table_settings
 from nlgcl_recbole.data.pairs import pair_columns, pair_matrix
+from nlgcl_recbole.experiments.stored_split import Reading, stored_parts
 from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.config import CheckedConfig, isolated
 from nlgcl_recbole.host.console import console
@@ -21,21 +22,25 @@ from nlgcl_recbole.models import NLGCL
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.serving.files import checksum
 from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
-from nlgcl_recbole.serving.saved import PARTS, pair_arrays
+from nlgcl_recbole.serving.saved import PARTS, SavedModel, pair_arrays
 
 
 def counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
+def _checksum(pairs: dict[str, sp.csr_array], ids: list[list[str]]) -> str:
+    return checksum(pair_arrays(pairs) | {"ids": np.frombuffer(json.dumps(ids).encode(), np.uint8)})
+
+
 class Split:
     """RecBole's three datasets, and the same pairs as matrices."""
 
-    def __init__(self, parts: list[Any], ids: np.ndarray) -> None:
+    def __init__(self, parts: list[Any], ids: list[list[str]]) -> None:
         self.parts = dict(zip(PARTS, parts, strict=True))
         self.pairs = {name: pair_matrix(part) for name, part in self.parts.items()}
         self.sizes = {name: int(pairs.nnz) for name, pairs in self.pairs.items()}
-        self.checksum = checksum(pair_arrays(self.pairs) | {"ids": ids})
+        self.checksum = _checksum(self.pairs, ids)
         self.statistics = rules.statistics(*pair_columns(parts[0]))
 
     @cached_property
@@ -81,8 +86,9 @@ class Data:
         # The parts may travel to other processes, which need neither.
         del dataset.source, dataset.account
         with isolated(config, config["split_seed"]):
-            ids = np.frombuffer(json.dumps([self.users, self.items]).encode(), np.uint8)
-            split = Split(dataset.build(), ids)
+            split = Split(dataset.build(), self._ids_as_written())
+        if self.source.stored:
+            split = self._as_stored(self.source.stored, dataset, split)
         if not split.sizes["test"] or (not split.sizes["valid"] and config["eval_step"]):
             raise UserError(
                 "The data is too small to split, or the split leaves a part empty: "
@@ -91,9 +97,34 @@ class Data:
             )
         return split
 
+    def _as_stored(self, stored: SavedModel, dataset: TableDataset, split: Split) -> Split:
+        """The run keeps its own spelling of the ids and, if need be, its own pairs."""
+        ids = [stored.users, stored.items]
+        if split.checksum == _checksum(stored.pairs, ids):
+            self.users, self.items = ids
+            return split
+        pairs = split.pairs["train"] + split.pairs["valid"] + split.pairs["test"]
+        reading = Reading(self.users, self.items, pairs, self.dataset.account.filtered)
+        if not reading.is_of_the_same_table(stored):
+            return split
+        console.print(
+            "An earlier release began this run, and read the table in another way. The run goes "
+            "on with the pairs that it began with; --overwrite starts again."
+        )
+        self.users, self.items = ids
+        split = Split(stored_parts(stored, dataset), ids)
+        self.counts = {"users": len(self.users), "items": len(self.items)}
+        self.counts["pairs"] = sum(split.sizes.values())
+        return split
+
+    def _ids_as_written(self) -> list[list[str]]:
+        """Stored checksums cover the input's own spelling, such as `12001.0`."""
+        sides = zip((self.users, self.items), self.dataset.account.spellings.values(), strict=True)
+        return [[spelt.get(name, name) for name in ids] if spelt else ids for ids, spelt in sides]
+
     @property
     def filtered(self) -> sp.csr_array:
-        """The pairs that a filter on ratings or values dropped."""
+        """The pairs that a filter on ratings, outcomes or other values dropped."""
         users, items = IdMap(self.users), IdMap(self.items)
         none = sp.csr_array((len(self.users) + 1, len(self.items) + 1), dtype=bool)
         return sum((pairs_by_id(t, users, items) for t in self.dataset.account.filtered), none)
@@ -101,14 +132,11 @@ class Data:
     @property
     def reading(self) -> dict[str, Any]:
         """The settings that read this table again in the same way."""
-        dataset = self.dataset
-        encoding = dataset.settings.encoding or dataset.account.code_page
-        options = table_settings(dataset.settings).model_dump()
-        return options | {"dataset": self.named, "encoding": encoding}
+        return table_settings(self.dataset.settings).model_dump() | {"dataset": self.named}
 
     def described(self, split: Split) -> dict[str, Any]:
-        path, account = self.source.path and str(self.source.path.resolve()), self.dataset.account
-        where = {"name": self.source.name, "path": path}
+        paths, account = [str(path.resolve()) for path in self.source.paths], self.dataset.account
+        where = {"name": self.source.name, "path": paths[0] if len(paths) == 1 else paths or None}
         return (
             self.counts
             | split.sizes

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.experiments import request
+from nlgcl_recbole.experiments.resuming import is_read_the_old_way, reading_as_begun
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.settings import resolve
 
@@ -27,10 +28,11 @@ def train(
 ) -> "Run":
     """Train, evaluate and, with `out`, save a run.
 
-    `data` is a table, a folder with a split, or a DataFrame; `dataset="yelp"` names a set
-    instead. With neither, it is ML-100K. `auto` first makes a short search on the validation
-    pairs. `refit` ends by training on all pairs; `with_valid` by training on all but the test
-    pairs, and testing again. Other keywords are settings: see `docs/settings.md`.
+    `data` is a path, a data frame, a sparse matrix or a list of those; a tuple is a given split.
+    `dataset="yelp"` names a set instead. With neither, it is ML-100K. `auto` first makes a short
+    search on the validation pairs. `refit` ends by training on all pairs; `with_valid` by training
+    on all but the test pairs, and testing again. Other keywords are settings: see
+    `docs/own-data.md` and `docs/settings.md`.
     """
     started = time.perf_counter()
     if resume and (out is None or overwrite):
@@ -48,17 +50,23 @@ def train(
     with folder.claimed(resume=resume, overwrite=overwrite) if folder else nullcontext():
         earlier = folder.read_progress() if folder and resume else None
         if earlier:
-            checked, refit = resolve(earlier.plan["given"], *layers), refit or earlier.plan["refit"]
+            checked = resolve(reading_as_begun(earlier.plan), earlier.plan["given"], *layers)
+            refit = refit or earlier.plan["refit"]
             with_valid = with_valid or earlier.plan.get("with_valid", False)
             if auto and not earlier.plan.get("auto"):
                 raise UserError(f"{out} was begun without --auto. To start again, use --overwrite.")
             if data is None and not checked.values["dataset"]:
                 data = earlier.plan["path"]
-                if earlier.plan["from_frame"]:
-                    raise UserError(f"{out} was trained on a DataFrame: pass it again to resume.")
+                if not data and earlier.plan["from_frame"]:
+                    raise UserError(
+                        f"{out} was trained on a table in memory, a tuple or a pipe: pass it "
+                        "again to resume."
+                    )
         elif resume and data is None and not checked.values["dataset"]:
             raise UserError(f"{out} holds nothing to resume. Give --data or --dataset to start.")
         source = request.source_of(data, checked)
+        if folder and earlier and is_read_the_old_way(earlier.plan) and folder.model.exists():
+            source.stored = folder.read_model()
         request.mention_idle(checked)
         request.import_recbole()
         from nlgcl_recbole.experiments.job import Job

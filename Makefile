@@ -2,8 +2,9 @@ PYTHON ?= python3
 # The release that docs/benchmarks.md was measured on, where it exists. TORCH=torch takes the newest.
 TORCH ?= torch==2.13.0; python_version < "3.15"
 BIN := .venv/bin
+UV_INSTALL := .venv-lowest/bin/uv pip install --quiet --python .venv-lowest
 
-.PHONY: run test test-ray test-gpu
+.PHONY: run test test-ray test-gpu test-lowest
 
 run: .venv/.run
 	@$(BIN)/python run_recbole_nlgcl.py $(ARGS)
@@ -28,6 +29,18 @@ test-ray: .venv-ray/.test
 .venv-ray/.test: setup.cfg
 	$(PYTHON) -m venv .venv-ray
 	.venv-ray/bin/pip install --quiet '$(TORCH)' -e '.[ray]' hypothesis pytest
+	@touch $@
+
+# The lowest release of each dependency that setup.cfg allows, with today's test tools. The whole
+# test extra would raise some of them.
+test-lowest: .venv-lowest/.test
+	OMP_WAIT_POLICY=passive .venv-lowest/bin/pytest -q -n 2 --dist loadfile $(ARGS)
+
+.venv-lowest/.test: setup.cfg
+	$(PYTHON) -m venv --clear .venv-lowest
+	.venv-lowest/bin/pip install --quiet uv
+	$(UV_INSTALL) --resolution lowest-direct -e .
+	$(UV_INSTALL) --upgrade-package setuptools hypothesis pytest pytest-xdist setuptools
 	@touch $@
 
 $(BIN)/python:

@@ -7,9 +7,9 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
+from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
 from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
-from nlgcl_recbole.ops.numba.runtime import inlined, kernel
 from nlgcl_recbole.ops.numba.sparse import Array, Csr, dot_rows
 
 NORM_FLOOR = 1e-12

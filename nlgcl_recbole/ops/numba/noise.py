@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nlgcl_recbole.ops.numba.runtime import inlined, kernel
+from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.sparse import Array
 
 

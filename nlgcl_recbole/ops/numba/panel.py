@@ -12,7 +12,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from nlgcl_recbole.ops.numba.runtime import CACHE_LINE, inlined
+from nlgcl_recbole.ops.numba.compiling import inlined
+from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
 from nlgcl_recbole.ops.numba.vectors import I64, emitted, multiply_add, strip
 
 # `out` must have a multiple of this many rows, and of this many columns.

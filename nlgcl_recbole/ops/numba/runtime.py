@@ -1,4 +1,4 @@
-"""Compilation, threads and memory for the kernels.
+"""Threads and memory for the kernels.
 
 Kernels release the GIL and run on plain Python threads. Against numba's `parallel=True`, that
 compiles several times as fast, and starts no second OpenMP pool to spin against torch's.
@@ -11,17 +11,11 @@ import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache, partial
+from functools import cache
 from itertools import pairwise
 from typing import Any
 
-import numba
 import numpy as np
-
-# No `nnan` or `ninf`: a diverged weight must stay visible.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
-kernel: Any = partial(numba.njit, nogil=True, cache=True, error_model="numpy", fastmath=_FAST_MATH)
-inlined: Any = kernel(inline="always")
 
 # Below this many multiplications, waking a thread costs more than it saves.
 _WORTH_A_THREAD = 400_000

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
-from nlgcl_recbole.ops.numba.runtime import inlined, kernel
 
 Array = np.ndarray
 

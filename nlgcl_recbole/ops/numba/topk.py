@@ -7,8 +7,9 @@ The `k`-th largest maximum is a bar that little more than `k` items pass, so few
 import numpy as np
 import scipy.sparse as sp
 
+from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
-from nlgcl_recbole.ops.numba.runtime import Buffers, Workers, inlined, kernel
+from nlgcl_recbole.ops.numba.runtime import Buffers, Workers
 from nlgcl_recbole.ops.numba.sparse import Array, dot_rows
 
 # A tile's queries, and its panels of `COLUMNS` items.

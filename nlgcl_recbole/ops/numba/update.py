@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nlgcl_recbole.ops.numba.runtime import kernel
+from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.sparse import Array
 
 

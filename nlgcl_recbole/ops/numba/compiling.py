@@ -1,0 +1,48 @@
+"""Compiling the kernels, with a cache on disk that may be absent, damaged or full."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+
+# No `nnan` or `ninf`: a diverged weight must stay visible.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+
+class _OptionalCache(FunctionCache):
+    """A cache only saves time, so a fault in it costs a compilation and no more."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:
+            # Unpickling a damaged file can raise anything. A new index lets it be written again.
+            try:
+                self.flush()
+            except OSError:
+                self.disable()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """`numba.njit` with our options."""
+    options = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH} | options
+
+    def compiled(function: Callable[..., Any]) -> Any:
+        dispatcher: Any = numba.njit(**options)(function)
+        # numba raises this where it can write to no folder. A shared one would be no answer:
+        # cache files are pickles, which another user could replace.
+        with suppress(RuntimeError):
+            dispatcher._cache = _OptionalCache(function)
+        return dispatcher
+
+    return compiled
+
+
+inlined = kernel(inline="always")

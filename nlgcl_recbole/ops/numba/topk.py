@@ -121,13 +121,14 @@ def _rank(
 class Ranker:
     """Ranks one table of items. Item 0 is padding, and is never `allowed`."""
 
-    def __init__(self, items: Array, workers: Workers) -> None:
+    def __init__(self, items: Array, workers: Workers, allowed: Array | None = None) -> None:
+        """`allowed` marks the items to rank where `top_k` names none: by default, all."""
         self.items, self.workers = items, workers
         self._spare = -len(items) % COLUMNS
         by_panel = np.pad(items, ((0, self._spare), (0, 0))).reshape(-1, COLUMNS, items.shape[1])
         self._panels = Buffers().empty((len(by_panel), items.shape[1], COLUMNS), items.dtype)
         self._panels[:] = by_panel.transpose(0, 2, 1)
-        self._everything = self._offsets(np.arange(len(items)) > 0)
+        self._everything = self._offsets(np.arange(len(items)) > 0 if allowed is None else allowed)
         self._longest = float(np.sqrt(np.einsum("ij,ij->i", items, items).max()))
 
     def _offsets(self, allowed: Array) -> Array:

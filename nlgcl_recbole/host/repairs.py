@@ -29,6 +29,7 @@ def repair_recbole() -> None:
     _trust_own_checkpoints()
     _repair_exhaustive_search()
     _repair_collector()
+    _allow_few_items()
 
 
 def repair_models() -> None:
@@ -168,6 +169,33 @@ def _repair_collector() -> None:
         return collected
 
     Collector.get_data_struct = get_data_struct
+
+
+def _allow_few_items() -> None:
+    """The collector asks torch for the best `k` items, even where there are fewer."""
+    from recbole.evaluator import Collector
+    from torch.nn.functional import pad
+
+    stock = Collector.eval_batch_collect
+    if hasattr(stock, "__wrapped__"):
+        return
+
+    @wraps(stock)
+    def eval_batch_collect(self: Any, scores_tensor: Any, *args: Any, **kwargs: Any) -> None:
+        n_items = scores_tensor.shape[-1]
+        is_ranked = self.register.need("rec.topk") or self.register.need("rec.items")
+        if not is_ranked or n_items >= max(self.topk):
+            return stock(self, scores_tensor, *args, **kwargs)
+        stock(
+            self, pad(scores_tensor, (0, max(self.topk) - n_items), value=-np.inf), *args, **kwargs
+        )
+        if "rec.items" in self.data_struct:
+            # A list that has run out ends in the padding id, as our own do.
+            lists = self.data_struct.get("rec.items")
+            lists[lists >= n_items] = 0
+        return None
+
+    Collector.eval_batch_collect = eval_batch_collect
 
 
 def capped_clusters(wanted: int, points: int, side: str) -> int:

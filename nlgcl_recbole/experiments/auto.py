@@ -21,6 +21,9 @@ _GAIN = 0.003
 # A step is this share of a continuous range.
 _STRIDE = 1 / 6
 
+# Each has its `settings`, its `valid` score and its `epochs`.
+Trials = list[dict[str, Any]]
+
 
 def _step(span: Range, value: Any, direction: int) -> Any:
     """The next value up or down, or `None` at the end of the range."""
@@ -65,31 +68,57 @@ def _patient(start: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in changes.items() if value != start[key]}
 
 
+def _tried(
+    start: Mapping[str, Any], point: dict[str, Any], epochs: int, split: Split
+) -> tuple[dict[str, Any], str | None]:
+    """A trial's record, and its error if it failed."""
+    values = resolve(start, point, {"show_progress": False, "epochs": epochs}).values
+    outcome = run_here(Trial("", values, is_tested=False), split)
+    score, sign = outcome.facts.get("score"), sign_of(start["valid_metric"])
+    if score is not None and not point:
+        # The defaults run to their end, and are then judged at the length of the other trials.
+        wanted = max(_FEWEST_EPOCHS, _SHARE_OF_EPOCHS * outcome.facts["best_epoch"])
+        rows = [row for row in outcome.facts["history"] if row["valid"] is not None]
+        epochs = next((row for row in rows if row["epoch"] >= wanted), rows[-1])["epoch"]
+        score = sign * max(sign * row["valid"] for row in rows if row["epoch"] <= epochs)
+    return {"settings": point, "valid": score, "epochs": epochs}, outcome.error
+
+
 def search(
-    settings: Settings, start: Mapping[str, Any], split: Split, say: Callable[[str], None]
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The best changes to the settings `start`, and each trial with its validation score."""
-    trials, metric, sign = [], start["valid_metric"], sign_of(start["valid_metric"])
-    epochs = start["epochs"]
+    settings: Settings,
+    start: Mapping[str, Any],
+    split: Split,
+    say: Callable[[str], None],
+    finished: Trials,
+    keep: Callable[[Trials], None],
+) -> tuple[dict[str, Any], Trials]:
+    """The best changes to the settings `start`, and each trial with its validation score.
+
+    `keep` gets the trials so far after each one. Given back as `finished`, they are not run again.
+    """
+    trials: Trials = []
+    metric = start["valid_metric"]
 
     def merit(point: dict[str, Any]) -> float:
-        nonlocal epochs
-        try:
-            values = resolve(start, point, {"show_progress": False, "epochs": epochs}).values
-        except Conflict:
+        if trial := next((t for t in finished if t["settings"] == point), None):
+            error, ending = None, " (stored)"
+            trials.append(trial)
+        else:
+            try:
+                trial, error = _tried(
+                    start, point, (trials[0] if trials else start)["epochs"], split
+                )
+            except Conflict:
+                return -math.inf
+            ending = ""
+            trials.append(trial)
+            keep(trials)
+        if (score := trial["valid"]) is None:
+            say(f"Trying {shown_point(point)}: failed. {error or 'It is not run again.'}")
             return -math.inf
-        outcome = run_here(Trial("", values, is_tested=False), split)
-        score = outcome.facts.get("score")
-        if score is not None and not point:
-            # The defaults run to their end, and are then judged at the length of the other trials.
-            wanted = max(_FEWEST_EPOCHS, _SHARE_OF_EPOCHS * outcome.facts["best_epoch"])
-            rows = [row for row in outcome.facts["history"] if row["valid"] is not None]
-            epochs = next((row for row in rows if row["epoch"] >= wanted), rows[-1])["epoch"]
-            score = sign * max(sign * row["valid"] for row in rows if row["epoch"] <= epochs)
-        trials.append({"settings": point, "valid": score, "epochs": epochs})
-        found = f"valid {metric} {score:.4f} by epoch {epochs}" if score is not None else ""
-        say(f"Trying {shown_point(point)}: {found or f'failed. {outcome.error}'}")
-        return -math.inf if score is None else sign * score
+        found = f"valid {metric} {score:.4f} by epoch {trial['epochs']}"
+        say(f"Trying {shown_point(point)}: {found}{ending}")
+        return sign_of(metric) * score
 
     patient = {key: value for key, value in _patient(start).items() if key not in settings.given}
     chosen = walk(everyday_space(settings), start, merit) | patient

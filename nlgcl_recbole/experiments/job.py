@@ -60,7 +60,11 @@ class Job:
     def run(self, auto: bool) -> Run:
         with self._timed("load"):
             split = self._load()
-        if auto:
+        if self.earlier:
+            before = self.earlier.plan["config"]
+            refuse_changes(self.earlier.plan | {"config": recorded(before) | before}, self.plan)
+        is_searching = self.plan["auto"] and "chosen" not in self.plan["auto"]
+        if auto or is_searching:
             with self._timed("search"):
                 self._search(split)
         del split
@@ -70,13 +74,10 @@ class Job:
             f"{config.full_name}, preset {config['preset']}: {shown}; "
             f"{config['backend'] or 'torch'} on {config['device']}, {config['threads']} threads"
         )
-        if self.earlier:
-            before = self.earlier.plan["config"]
-            refuse_changes(self.earlier.plan | {"config": recorded(before) | before}, self.plan)
-            if self.earlier.arrays is None:
-                assert self.folder
-                self._say(f"{self.folder.path} is finished already.")
-                return load(self.folder.path)
+        if self.earlier and self.earlier.arrays is None:
+            assert self.folder
+            self._say(f"{self.folder.path} is finished already.")
+            return load(self.folder.path)
 
         if self.figures is None:
             with isolated(self.config):
@@ -140,10 +141,16 @@ class Job:
         return split
 
     def _search(self, split: Split) -> None:
-        from nlgcl_recbole.experiments.auto import search
+        from nlgcl_recbole.experiments.auto import Trials, search
 
-        start = self.config.recorded()
-        chosen, trials = search(self.settings, start, split, self._say)
+        def keep(trials: Trials) -> None:
+            """A checkpoint with no weights: the training has yet to begin."""
+            if self.folder:
+                plan = self.plan | {"auto": {"trials": trials}}
+                self.folder.write_progress(Progress(plan, None, {}, {}))
+
+        start, finished = self.config.recorded(), (self.plan["auto"] or {}).get("trials", [])
+        chosen, trials = search(self.settings, start, split, self._say, finished, keep)
         self.config.final_config_dict |= chosen
         # They count as given, so that a resumed run needs no second search.
         self.plan["given"] = self.plan["given"] | chosen

@@ -18,6 +18,7 @@ _HOMES = {
     "train": "experiments.train",
     "tune": "experiments.tune",
 }
+_VERBS = "compare", "evaluate", "load", "study", "train", "tune"
 __all__ = [
     "NLGCL",
     "Run",
@@ -48,7 +49,13 @@ if TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    from nlgcl_recbole.host import address_space
+
+    if name != "UserError":
+        address_space.require_libraries(with_torch=name not in ("Run", "load"))
+    with address_space.explained():
+        found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return address_space.explained()(found) if name in _VERBS and address_space.limit() else found
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from nlgcl_recbole.experiments.request import import_recbole
 from nlgcl_recbole.experiments.resuming import FREE_TO_CHANGE
-from nlgcl_recbole.host import memory, upstream
+from nlgcl_recbole.host import address_space, memory, upstream
 from nlgcl_recbole.host.errors import UserError
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ def run_trial(trial: Trial, checksum: str, packed: bytes) -> Outcome:
 
 def run_here(trial: Trial, split: "Split") -> Outcome:
     try:
-        with redirect_stderr(StringIO()) as said:
+        with address_space.explained(), redirect_stderr(StringIO()) as said:
             outcome = _run(trial, split)
     except UserError as error:
         return Outcome({"error": str(error)})

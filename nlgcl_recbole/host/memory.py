@@ -4,6 +4,7 @@ from pathlib import Path
 
 import psutil
 
+from nlgcl_recbole.host import address_space
 from nlgcl_recbole.host.errors import UserError
 
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -17,7 +18,9 @@ def available_bytes() -> int:
 
 
 def require(needed: float, job: str, advice: str, available: int | None = None) -> None:
-    available = available_bytes() if available is None else available
+    if available is None:
+        address_space.require(needed, job)
+        available = available_bytes()
     if needed > available:
         raise UserError(
             f"{job} needs about {needed / 2**30:,.1f} GiB of memory, and "

@@ -1,6 +1,7 @@
 """The folder of a comparison, a search or a study. `docs/run-folder.md` describes the format."""
 
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,8 +20,12 @@ class Store:
     """It keeps each finished trial under a digest of its settings."""
 
     def __init__(self, path: str | Path, verb: str) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise UserError(f"out must be the path of a folder, not {path!r}.")
         self.path, self.kind = Path(path), f"nlgcl-recbole {verb}"
         self.marker, self.trials = self.path / "experiment.json", self.path / "trials"
+        # Release 0.2 gave every trial of `fast` the same warm-up, and its digests hold that one.
+        self.derives_warm_up = True
 
     def _earlier_plan(self) -> dict[str, Any] | None:
         if not self.marker.exists():
@@ -37,6 +42,10 @@ class Store:
         if version > FORMAT_VERSION:
             raise UserError(f"{self.path} is from a newer release. Upgrade nlgcl-recbole.")
         return plan
+
+    def begun_with(self) -> dict[str, Any]:
+        """The settings that a later sitting must repeat."""
+        return (self._earlier_plan() or {}).get("config", {})
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -59,6 +68,8 @@ class Store:
                 file.unlink()
         elif earlier := self._earlier_plan():
             refuse_changes(earlier, plan)
+            self.derives_warm_up = earlier.get("derives_warm_up", False)
+        plan["derives_warm_up"] = self.derives_warm_up
         files.write_json(
             self.marker, {"kind": self.kind, "format_version": FORMAT_VERSION, "plan": plan}
         )

@@ -1,12 +1,15 @@
 """Settings that a preset derives from statistics of the training pairs.
 
-A rule is a power law: `value · Π (statistic / reference)^exponent`, `at_most` another such law,
-and kept `within` two bounds. The result is multiplied by `times`, if the rule has one.
+A rule is a power law: `value · Π (statistic / reference)^exponent`, `at_most` or `at_least` another
+such law, and kept `within` two bounds. The result is multiplied by `times`, if it has one.
 """
 
 import math
 from collections.abc import Mapping
 from typing import Any
+
+# A giant has more than this many times the mean user's pairs.
+_GIANT = 20
 
 
 class Provisional:
@@ -36,11 +39,14 @@ def _power_law(law: Mapping[str, Any], known: Mapping[str, float]) -> float:
 
 
 def statistics(users: Any, items: Any) -> tuple[int, ...]:
-    """The counts of pairs, of users with a pair, and of items with one."""
+    """The counts of pairs, of users with a pair, of items with one, and of giants' pairs."""
     # Imported here, so that a bad setting is reported before NumPy loads.
     import numpy as np
 
-    return len(users), *(int(np.count_nonzero(np.bincount(ids))) for ids in (users, items))
+    degrees = np.bincount(users), np.bincount(items)
+    counts = [int(np.count_nonzero(side)) for side in degrees]
+    of_giants = degrees[0][degrees[0] * counts[0] > _GIANT * len(users)].sum()
+    return len(users), *counts, int(of_giants)
 
 
 def settle(settings: dict[str, Any], users: Any, items: Any) -> None:
@@ -49,16 +55,22 @@ def settle(settings: dict[str, Any], users: Any, items: Any) -> None:
         settings |= derive(settings, *statistics(users, items))
 
 
-def derive(settings: Mapping[str, Any], pairs: int, users: int, items: int) -> dict[str, Any]:
+def derive(
+    settings: Mapping[str, Any], pairs: int, users: int, items: int, of_giants: int = 0
+) -> dict[str, Any]:
     """Final values for the provisional settings. `users` and `items` count those with a pair."""
     known = {"pairs": pairs, "user_degree": pairs / users, "smaller_side": min(users, items)}
-    known["density"] = pairs / (users * items)
+    known |= {"density": pairs / (users * items), "giants_share": of_giants / pairs}
+    layers = settings.get("n_layers")
+    known["given_layers"] = 0 if isinstance(layers, Provisional) else layers or 0
     derived = {}
     for key, setting in settings.items():
         if not isinstance(setting, Provisional):
             continue
         rule = setting.rule
         value = min(_power_law(law, known) for law in (rule, rule.get("at_most", rule)))
+        if "at_least" in rule:
+            value = max(value, _power_law(rule["at_least"], known))
         value = min(max(value, rule["within"][0]), rule["within"][1]) * rule.get("times", 1)
         value = round(value) if isinstance(rule["value"], int) else float(f"{value:.3g}")
         if key == "train_batch_size":

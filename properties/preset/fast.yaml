@@ -1,6 +1,5 @@
 # The best model in the least time: the recipe that every model shares. Each model's file adds to
 # it. docs/method.md says how the rules were fitted.
-warm_up_step: 3
 valid_users: 10000
 
 # Each is value · Π (statistic / reference)^exponent, with `statistic: [reference, exponent]`.
@@ -23,4 +22,10 @@ rules:
   smooth_start: {law: start}
   smooth_rounds: {value: 2, scale: {user_degree: [20, -1.6]}, within: [2, 12]}
   average_decay: {value: 0.85, scale: {pairs: [1000000, -0.03]}, within: [0.85, 0.9]}
+  # Giant users and deep graphs both blur tastes, so validation dips or stalls before it climbs.
+  warm_up_step:
+    value: 3
+    scale: {giants_share: [0.05, 1]}
+    at_least: {value: 3, scale: {given_layers: [3, 5]}}
+    within: [3, 30]
   stopping_step: {value: 2, scale: {pairs: [1000000, -0.45]}, within: [2, 12]}

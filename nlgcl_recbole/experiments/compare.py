@@ -50,7 +50,7 @@ def compare(
 
     from nlgcl_recbole.experiments.lab import open_lab
 
-    with open_lab("compare", data, lineup.shared, options, out, lineup.plan) as lab:
+    with open_lab("compare", data, lineup.shared, options, out, lineup.plan, lineup.rows) as lab:
         from nlgcl_recbole.reports.comparison import Comparison
 
         rule = lineup.stopping_rule(lab.settled)

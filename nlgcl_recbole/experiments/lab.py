@@ -13,7 +13,7 @@ from nlgcl_recbole.experiments.workers import Cluster, Processes, Workers, requi
 from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.console import console, progress_bar
 from nlgcl_recbole.host.schema import DataSettings, LabSettings
-from nlgcl_recbole.host.settings import Settings, resolve
+from nlgcl_recbole.host.settings import Settings, refuse_ignored, resolve
 
 if TYPE_CHECKING:
     from nlgcl_recbole.reports.entries import Entry
@@ -41,6 +41,8 @@ class Lab:
     def settled(self, settings: Settings) -> dict[str, Any]:
         """Every value, with those that a preset derives from this split's training pairs."""
         values = settings.values | self._fixed | {"show_progress": False}
+        if self.store and not self.store.derives_warm_up:
+            values["warm_up_step"] = int(values["warm_up_step"])
         return values | rules.derive(values, *self.split.statistics)
 
     def run(self, trials: Sequence[Trial]) -> list[Outcome]:
@@ -99,11 +101,17 @@ def open_lab(
     options: LabSettings,
     out: str | Path | None,
     plan: Mapping[str, Any],
+    rows: Sequence[Settings],
 ) -> Iterator[Lab]:
-    """`plan` is what a later sitting in the same folder must keep, beside the data."""
+    """`plan` is what a later sitting in the same folder must keep, beside the data.
+
+    `rows` are the kinds of trial to come. One of them must read each setting of a new experiment.
+    """
     if options.ray:
         require_ray()
     store, values = None if out is None else Store(out, verb), settings.values
+    begun = store.begun_with() if store and not options.overwrite else {}
+    refuse_ignored(rows, excused=begun)
     with ExitStack() as stack:
         if store:
             stack.enter_context(store.claimed())

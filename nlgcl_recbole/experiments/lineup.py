@@ -13,6 +13,8 @@ from nlgcl_recbole.host.settings import Settings, check, keys_of, model_name, pr
 _SHARED = {*DataSettings.model_fields, *RunSettings.model_fields} - {"preset", "backend"}
 _SHARED |= {"metrics", "topk", "tail_ratio", "valid_metric", "valid_users", "time_limit"}
 _SHARED |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs", "min_progress"}
+# Gives every value of some settings, with those that a preset derives.
+Settle = Callable[[Settings], Mapping[str, Any]]
 
 
 class Lineup:
@@ -27,21 +29,20 @@ class Lineup:
         if not self.models:
             raise UserError("Name the models to compare, as in --models NLGCL,SGL.")
         self._keys = {model: keys_of(model) for model in self.models}
-        layers = [{k: v for k, v in layer.items() if k != "model"} for layer in layers]
         self.layers = {
             model: [self._for(model, layer) for layer in layers] for model in self.models
         }
-        checked = [resolve(*own) for own in self.layers.values()]
-        self.shared = checked[0]
+        self.rows = [resolve(*own) for own in self.layers.values()]
+        self.shared = self.rows[0]
         # What a later sitting must keep. One model's own keys may change, as when it has failed.
         given, usual = (
-            {k: v for layer in layers for k, v in layer.items()},
+            {k: v for layer in layers for k, v in layer.items() if k != "model"},
             properties.ours("overall"),
         )
         usual = properties.recboles("overall") | usual
         self.plan = {k: v for k, v in given.items() if "." not in k and str(v) != str(usual.get(k))}
 
-    def stopping_rule(self, settled: Callable[[Settings], Mapping[str, Any]]) -> dict[str, Any]:
+    def stopping_rule(self, settled: Settle) -> dict[str, Any]:
         """Where the models' own rules differ, all get the most generous."""
         own = [
             check(TrainingSettings, settled(resolve(*layers))) for layers in self.layers.values()
@@ -61,14 +62,14 @@ class Lineup:
             owner, _, name = key.rpartition(".")
             if owner and self._owner(owner, name) == model:
                 own[name] = value
-            elif not owner and self._takes(model, key):
+            elif not owner and key != "model" and self._takes(model, key):
                 general[key] = value
         # The authors' code has no baselines, so they run as published.
         if str(general.get("preset")).casefold() == "official" and "official" not in presets_of(
             model
         ):
             general["preset"] = "paper"
-        return general | own
+        return (properties.Winner if isinstance(layer, properties.Winner) else dict)(general | own)
 
     def _takes(self, model: str, key: str) -> bool:
         """A key that no model has goes to all, and is refused or found idle there."""

@@ -14,7 +14,7 @@ from nlgcl_recbole.experiments.splits import Data, Split
 from nlgcl_recbole.experiments.trial import Trial, run_here
 from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import Conflict
+from nlgcl_recbole.host.errors import Conflict, UserError
 from nlgcl_recbole.host.schema import DataSettings
 from nlgcl_recbole.host.settings import Settings, resolve
 from nlgcl_recbole.training.stopping import sign_of
@@ -52,6 +52,8 @@ def objective_function(
     It never reads the test pairs, so `test_result` is empty. Settings that conflict, and a training
     that fails, get the worst possible score. Bind `data` with `functools.partial` to use a table.
     """
+    if not isinstance(config_dict, Mapping | None):
+        raise UserError(f"config_dict must be a dict of settings, not {config_dict!r}.")
     point = {
         key: value if key in DataSettings.model_fields else unquoted(value)
         for key, value in (config_dict or {}).items()

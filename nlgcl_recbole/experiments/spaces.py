@@ -114,8 +114,12 @@ def everyday_space(settings: Settings) -> Space:
     return {k: r for k, r in space.items() if k in keys_of(model) and k not in settings.given}
 
 
-def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> None:
-    """Each value must be sound on its own. Points whose values conflict are skipped later."""
+def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> list[Settings]:
+    """Each value must be sound on its own. Points whose values conflict are skipped later.
+
+    It gives the settings that result from each value alone.
+    """
+    rows = [resolve(*layers)]
     for key, choices in space.items():
         if key in _FIXED:
             raise UserError(f"{key} cannot be searched: trials share their data, seed and measure.")
@@ -127,8 +131,12 @@ def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> None:
             values = [values[0] + (values[1] - values[0]) * share for share in (1e-6, 1 - 1e-6)]
         for value in values:
             with suppress(Conflict):
-                if key in resolve(*layers, {key: value}).idle:
-                    raise UserError(f"{key} cannot be searched: it has no effect here.")
+                rows.append(resolve(*layers, {key: value}))
+    for key in space:
+        if not any(row.reads(key) for row in rows):
+            reason = rows[0].unused.get(key, "it has no effect here")
+            raise UserError(f"{key} cannot be searched: {reason}.")
+    return rows
 
 
 def size(space: Space) -> float:

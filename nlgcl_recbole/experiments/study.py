@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.experiments import request
-from nlgcl_recbole.experiments.lineup import Lineup
+from nlgcl_recbole.experiments.lineup import Lineup, Settle
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import Conflict, UserError, suggestion
 from nlgcl_recbole.host.schema import LabSettings
 from nlgcl_recbole.host.settings import check, model_name, resolve
 
 if TYPE_CHECKING:
-    from nlgcl_recbole.experiments.lab import Lab, Layers, Variants
+    from nlgcl_recbole.experiments.lab import Layers, Variants
     from nlgcl_recbole.reports.studies import Study
 
 
@@ -44,16 +44,18 @@ def study(
     if is_other or (models and "models" not in design):
         raise UserError("Only uniformity and sparsity take other models than NLGCL, with --models.")
     lineup = Lineup(models or design.get("models", "NLGCL"), [design.get("base", {}), *layers])
+    planned = _variants(design, lineup, lambda settings: settings.values)[0]
+    rows = [resolve(*own, point) for point, own in planned.values()]
     request.mention_idle(lineup.shared)
 
     from nlgcl_recbole.experiments import probes
     from nlgcl_recbole.experiments.lab import open_lab
 
-    with open_lab(f"study {name}", data, lineup.shared, options, out, lineup.plan) as lab:
+    with open_lab(f"study {name}", data, lineup.shared, options, out, lineup.plan, rows) as lab:
         from nlgcl_recbole.reports.studies import Study
 
         probe = getattr(probes, design["probe"]) if "probe" in design else None
-        variants, omitted = _variants(design, lineup, lab)
+        variants, omitted = _variants(design, lineup, lab.settled)
         entries = lab.test(variants, options.seeds, probe)
         found = Study(name, design, entries, lab.described, omitted)
         if out is not None:
@@ -63,10 +65,10 @@ def study(
 
 def _design(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
     designs = properties.ours("studies")
-    if name not in designs:
+    if not isinstance(name, str) or name not in designs:
         raise UserError(
             f"Unknown study {name!r}: the choices are {', '.join(designs)}."
-            + suggestion(name, designs)
+            + suggestion(str(name), designs)
         )
     design = designs[name]
     if "grid" in design:
@@ -80,15 +82,15 @@ def _design(name: str, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _variants(
-    design: Mapping[str, Any], lineup: Lineup, lab: "Lab"
+    design: Mapping[str, Any], lineup: Lineup, settled: Settle
 ) -> tuple["Variants", dict[str, str]]:
     """Also those that the settings rule out, each with the reason."""
     if "models" in design:
-        rule = lineup.stopping_rule(lab.settled)
+        rule = lineup.stopping_rule(settled)
         return {model: ({}, [*layers, rule]) for model, layers in lineup.layers.items()}, {}
     layers = lineup.layers["NLGCL"]
     variants: Variants = {}
-    points = _recipe(design["parts"], layers, lab) if "parts" in design else design["variants"]
+    points = _recipe(design["parts"], layers, settled) if "parts" in design else design["variants"]
     omitted = {}
     for label, point in points.items():
         try:
@@ -99,12 +101,12 @@ def _variants(
     return variants, omitted
 
 
-def _recipe(parts: Mapping[str, list[str]], layers: "Layers", lab: "Lab") -> dict[str, Any]:
+def _recipe(parts: Mapping[str, list[str]], layers: "Layers", settled: Settle) -> dict[str, Any]:
     """From `fast`, each part in turn gets `paper`'s values; from another preset, `fast`'s."""
     own = resolve(*layers).values
     preset = own["preset"]
     word, other = ("without", "paper") if preset == "fast" else ("with", "fast")
-    values = lab.settled(resolve({"preset": other, "dataset": own["dataset"]}))
+    values = settled(resolve({"preset": other, "dataset": own["dataset"]}))
     return {preset: {}} | {
         f"{word} {part}": {k: values[k] for k in keys} for part, keys in parts.items()
     }

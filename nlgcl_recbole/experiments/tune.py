@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.experiments import request, spaces
 from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.host.properties import WINNER_KEYS
 from nlgcl_recbole.host.schema import LabSettings
 from nlgcl_recbole.host.settings import check, resolve
 
@@ -47,13 +48,13 @@ def tune(
         raise UserError("A search needs at least one trial.")
     request.require_validation(checked)
     request.refuse_varied(space, settings, "The search")
-    spaces.check_space(space, layers)
+    rows = spaces.check_space(space, layers)
     algo, budget = _method(space, options, is_everyday=not params_file)
     request.mention_idle(checked)
 
     from nlgcl_recbole.experiments.lab import open_lab
 
-    with open_lab("tune", data, checked, options, out, checked.given) as lab:
+    with open_lab("tune", data, checked, options, out, checked.given, rows) as lab:
         from nlgcl_recbole.experiments.search import Search
         from nlgcl_recbole.reports.entries import Entry
         from nlgcl_recbole.reports.tuning import Tuning
@@ -96,9 +97,10 @@ def _reproducing(
     layers: Sequence[Mapping[str, Any]], point: Mapping[str, Any], used: Mapping[str, Any]
 ) -> dict[str, Any]:
     """What was set or chosen. The preset derives the rest again, so the file suits a refit too."""
-    given = resolve(*layers, point).given
-    return {key: used[key] for key in ("model", "preset", "seed", "threads")} | {
+    winner = resolve(*layers, point)
+    left_out = "show_progress", "threads", *winner.ignored
+    return {key: used[key] for key in WINNER_KEYS} | {
         key: value
-        for key, value in given.items()
-        if key not in ("show_progress", "threads") and (key, value) != ("dataset", None)
+        for key, value in winner.given.items()
+        if key not in left_out and (key, value) != ("dataset", None)
     }

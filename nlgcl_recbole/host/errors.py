@@ -12,8 +12,8 @@ class Conflict(UserError):
     """Settings that are each sound, but do not go together. A search skips them."""
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], likeness: float = 0.5) -> str:
     """A sentence that offers the nearest known word, if one is near."""
     by_folded = {name.casefold(): name for name in known}
-    nearest = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    nearest = get_close_matches(word.casefold(), by_folded, n=1, cutoff=likeness)
     return f" Did you mean {by_folded[nearest[0]]}?" if nearest else ""

@@ -10,6 +10,13 @@ import yaml
 
 from nlgcl_recbole.host.errors import UserError
 
+# The keys that `best.yaml` begins with.
+WINNER_KEYS = "model", "preset", "seed", "threads"
+
+
+class Winner(dict[str, Any]):
+    """The settings in a `best.yaml`."""
+
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
@@ -18,7 +25,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read the settings in {path}: {error}") from None
     if not isinstance(content, dict | None):
         raise UserError(f"{path} must hold lines of `key: value`.")
-    return {str(key): value for key, value in (content or {}).items()}
+    values = {str(key): value for key, value in (content or {}).items()}
+    return Winner(values) if tuple(values)[: len(WINNER_KEYS)] == WINNER_KEYS else values
 
 
 def with_numbers(value: Any) -> Any:

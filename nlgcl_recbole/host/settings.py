@@ -1,22 +1,31 @@
 """Layers of settings, merged and checked before anything heavy is imported."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from nlgcl_recbole.host import properties, rules, upstream
+from nlgcl_recbole.host import properties, replaced, rules, upstream
 from nlgcl_recbole.host.errors import Conflict, UserError, suggestion
 from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.host.schema import COMMON_SETTINGS, UNSUPPORTED_KEYS, Checked, TableSettings
+from nlgcl_recbole.host.schema import (
+    COMMON_SETTINGS,
+    UNSUPPORTED_KEYS,
+    Checked,
+    TableSettings,
+    TrainingSettings,
+)
+from nlgcl_recbole.host.unused import unused_keys
 
 S = TypeVar("S", bound=Checked)
 
 # A part of one of these leaves its other parts as they were.
 _MERGED_KEYS = ("eval_args", "train_neg_sample_args")
 K_CORE_KEYS = ("user_inter_num_interval", "item_inter_num_interval")
+# Among a hundred keys, some key is half like any word.
+_LIKENESS_OF_A_TYPO = 0.75
 
 
 @dataclass
@@ -26,6 +35,22 @@ class Settings:
     given: dict[str, Any]
     # Given keys that only RecBole's own entry points use.
     idle: list[str]
+    # Keys that this form, learner or preset does not read, each with the reason.
+    unused: dict[str, str]
+    # Those of them that the user has changed. Settings that we stored are not the user's.
+    ignored: list[str]
+
+    def reads(self, key: str) -> bool:
+        return key in keys_of(self.values["model"]) and key not in self.unused
+
+
+def refuse_ignored(runs: Sequence[Settings], excused: Collection[str] = ()) -> None:
+    """A changed setting that these runs share must bear on one of them."""
+    for run in runs:
+        for key in run.ignored:
+            is_read = any(key in other.given and other.reads(key) for other in runs)
+            if not is_read and key not in excused:
+                raise UserError(f"{key} would have no effect: {run.unused[key]}.")
 
 
 def _preset_name(name: Any) -> str:
@@ -106,7 +131,7 @@ def table_options(given: Mapping[str, Any]) -> TableSettings:
 def _refuse_unknown(given: Mapping[str, Any], known: set[str]) -> None:
     for key in given:
         if key not in known:
-            raise UserError(f"Unknown setting {key}.{suggestion(key, known)}")
+            raise UserError(f"Unknown setting {key}.{suggestion(key, known, _LIKENESS_OF_A_TYPO)}")
 
 
 def _merge(base: dict[str, Any], layer: Mapping[str, Any]) -> None:
@@ -132,6 +157,24 @@ def _retire_shorthands(given: dict[str, Any], layer: Mapping[str, Any]) -> None:
         given.pop("device", None)
 
 
+def _is_stored(layer: Mapping[str, Any]) -> bool:
+    """A `best.yaml`, or the whole `config` of a run."""
+    whole = (key for key, field in TrainingSettings.model_fields.items() if field.is_required())
+    return isinstance(layer, properties.Winner) or all(key in layer for key in whole)
+
+
+def _changed(
+    keys: Mapping[str, Any], layers: Sequence[Mapping[str, Any]], values: Mapping[str, Any]
+) -> list[str]:
+    """The `keys` that the user gave neither the preset's value nor the one that turns them off."""
+    latest = {key: layer for layer in layers for key in keys if key in layer}
+    asked = [key for key, layer in latest.items() if not _is_stored(layer)]
+    if not asked:
+        return []
+    usual = [model_defaults(values["model"], preset) for preset in (values["preset"], "paper")]
+    return [key for key in asked if all(values[key] != own.get(key) for own in usual)]
+
+
 def resolve(*layers: Mapping[str, Any]) -> Settings:
     """Later wins: defaults, preset, data set, then each of the user's `layers`."""
     given: dict[str, Any] = {}
@@ -154,6 +197,8 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
 
     used = keys_of(model)
     known = used | {*values, "config_files"}
+    replaced.refuse_keys(given.keys() - known)
+    replaced.refuse_eval_args(given.get("eval_args"))
     for key in given.keys() - known:
         if any(key in schema.model_fields for schema in MODEL_SETTINGS.values()):
             own = ", ".join(_schemas(model)[-1].model_fields)
@@ -173,7 +218,11 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
         values |= check(schema, values).model_dump()
     idle = [key for key in given if key not in used and key not in UNSUPPORTED_KEYS]
     plain = {key: values[key] for key in given if key in used}
-    return Settings(values | provisional, plain, idle)
+    unused = unused_keys(values, given)
+    dropped = {key: given[key] for key in idle if key in unused}
+    typed = check(TrainingSettings, values | dropped).model_dump(include=set(dropped))
+    ignored = _changed(unused, layers, values | typed)
+    return Settings(values | provisional, plain, idle, unused, ignored)
 
 
 def recorded(values: Mapping[str, Any]) -> dict[str, Any]:

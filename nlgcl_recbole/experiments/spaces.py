@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import Conflict, UserError
 from nlgcl_recbole.host.schema import DataSettings, RunSettings
-from nlgcl_recbole.host.settings import Settings, keys_of, resolve
+from nlgcl_recbole.host.settings import Settings, keys_of, resolve, resolve_variant
 
 _NUMBERS = {"uniform": 2, "loguniform": 2, "quniform": 3}
 # Trials must share their data, and the measure that ranks them.
@@ -131,7 +131,7 @@ def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> list[Setti
             values = [values[0] + (values[1] - values[0]) * share for share in (1e-6, 1 - 1e-6)]
         for value in values:
             with suppress(Conflict):
-                rows.append(resolve(*layers, {key: value}))
+                rows.append(resolve_variant(layers, {key: value}))
     for key in space:
         if not any(row.reads(key) for row in rows):
             reason = rows[0].unused.get(key, "it has no effect here")

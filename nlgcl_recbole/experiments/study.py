@@ -9,7 +9,7 @@ from nlgcl_recbole.experiments.lineup import Lineup, Settle
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import Conflict, UserError, suggestion
 from nlgcl_recbole.host.schema import LabSettings
-from nlgcl_recbole.host.settings import check, model_name, resolve
+from nlgcl_recbole.host.settings import check, model_name, resolve, resolve_variant
 
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.lab import Layers, Variants
@@ -45,7 +45,7 @@ def study(
         raise UserError("Only uniformity and sparsity take other models than NLGCL, with --models.")
     lineup = Lineup(models or design.get("models", "NLGCL"), [design.get("base", {}), *layers])
     planned = _variants(design, lineup, lambda settings: settings.values)[0]
-    rows = [resolve(*own, point) for point, own in planned.values()]
+    rows = [resolve_variant(own, point) for point, own in planned.values()]
     request.mention_idle(lineup.shared)
 
     from nlgcl_recbole.experiments import probes

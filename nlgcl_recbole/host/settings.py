@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
@@ -223,6 +223,12 @@ def resolve(*layers: Mapping[str, Any]) -> Settings:
     typed = check(TrainingSettings, values | dropped).model_dump(include=set(dropped))
     ignored = _changed(unused, layers, values | typed)
     return Settings(values | provisional, plain, idle, unused, ignored)
+
+
+def resolve_variant(layers: Sequence[Mapping[str, Any]], point: Mapping[str, Any]) -> Settings:
+    """`point` is a study's or a search's own, so none of its keys counts as ignored."""
+    settings = resolve(*layers, point)
+    return replace(settings, ignored=[key for key in settings.ignored if key not in point])
 
 
 def recorded(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -32,10 +32,10 @@ class _OptionalCache(FunctionCache):
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with our options."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH} | options
+    chosen: Any = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH} | options
 
     def compiled(function: Callable[..., Any]) -> Any:
-        dispatcher: Any = numba.njit(**options)(function)
+        dispatcher: Any = numba.njit(**chosen)(function)
         # numba raises this where it can write to no folder. A shared one would be no answer:
         # cache files are pickles, which another user could replace.
         with suppress(RuntimeError):

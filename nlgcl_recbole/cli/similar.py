@@ -1,28 +1,33 @@
 """`nlgcl similar`."""
 
-from typing import Annotated
-
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
-from nlgcl_recbole.cli.options import text
+from nlgcl_recbole.cli.id_options import Asked, typed
 
 
 def similar(
     run: options.RunPath,
-    items: Annotated[
-        str | None, text("ID,ID or a file of ids; or else all.", metavar="IDS")
-    ] = None,
+    items: Asked = None,
     k: options.K = 10,
     allow: options.Allow = None,
     deny: options.Deny = None,
     out: options.Out = None,
+    overwrite: options.Overwrite = False,
     threads: options.Threads = None,
+    columns: options.Columns = None,
+    sheet: options.Sheet = None,
+    item_col: options.ItemCol = None,
+    missing_ids: options.MissingIds = None,
+    encoding: options.Encoding = None,
+    field_separator: options.Separator = None,
 ) -> None:
     """Write each item's nearest items: item_id, similar_item_id, rank, score."""
     nl.load(run, threads=threads).similar(
-        items,
+        typed(items),
         k,
-        allow=",".join(allow) if allow else None,
-        deny=",".join(deny) if deny else None,
+        allow=typed(allow),
+        deny=typed(deny),
         out=out or "-",
+        overwrite=overwrite,
+        **options.table_options(locals()),
     )

@@ -4,43 +4,50 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
 from nlgcl_recbole.data.interactions import Account
+from nlgcl_recbole.data.sources import Tables
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TrainingSettings
 from nlgcl_recbole.host.settings import check
-from nlgcl_recbole.serving.files import refuse_to_replace
+from nlgcl_recbole.serving import arguments
+from nlgcl_recbole.serving.earlier import USER_METRICS
 from nlgcl_recbole.serving.ids import pairs_by_id
-from nlgcl_recbole.serving.output import write_tables
-from nlgcl_recbole.serving.run import Run, Table, load
+from nlgcl_recbole.serving.inputs import Inputs
+from nlgcl_recbole.serving.output import Output
+from nlgcl_recbole.serving.run import Run, load
 
 
 def evaluate(
     run: Run | str | Path,
-    data: Table | None = None,
+    data: Tables | None = None,
     *,
     per_user: str | Path | None = None,
     metrics: str | Sequence[str] | None = None,
     topk: int | Sequence[int] | None = None,
-    **columns: Any,
+    overwrite: bool = False,
+    threads: int | None = None,
+    **options: Any,
 ) -> dict[str, float]:
     """Full-ranking metrics, with every other pair that the run holds masked.
 
-    `per_user` names a file for each user's own figures. `columns` says how to read `data`.
+    `per_user` names a file for each user's own figures. `options` say how to read `data`.
     """
+    threads = arguments.threads(threads)
+    output = None if per_user is None else Output("per_user", per_user, USER_METRICS, overwrite)
     run = run if isinstance(run, Run) else load(run)
     run.model.require_vectors()
-    chosen = {key: value for key, value in {"metrics": metrics, "topk": topk}.items() if value}
+    chosen = {key: v for key, v in {"metrics": metrics, "topk": topk}.items() if v is not None}
     settings = check(TrainingSettings, run.model.config | chosen)
-    for source in (data, run.result.get("data", {}).get("path")):
-        refuse_to_replace(per_user, source)
     if data is not None:
-        target = _new_pairs(run, data, columns)
-    elif columns:
-        raise UserError(f"Unknown option {next(iter(columns))}, or it needs --data.")
+        pairs, _ = Inputs(run.model.config, options, has_pairs=True).pairs(data, "data")
+        target = _new_pairs(run, pairs)
+    elif options:
+        raise UserError(f"Unknown option {next(iter(options))}, or it needs --data.")
     elif not (target := run.model.pairs["test"]).nnz:
         raise UserError(
             "This model was refitted on all of its pairs, so none is left to test it. Give newer "
@@ -54,18 +61,19 @@ def evaluate(
 
     model, recommender = run.model, run.recommender
     masked = model.pairs["train"] + model.pairs["valid"] + model.pairs["test"]
-    options = settings.metrics, settings.topk, settings.tail_ratio
-    evaluator = Evaluator(target, masked, *options, fold_in=lambda: model.fold_in)
+    asked = settings.metrics, settings.topk, settings.tail_ratio
+    evaluator = Evaluator(target, masked, *asked, fold_in=lambda: model.fold_in)
     vectors = torch.from_numpy(model.user_vectors), torch.from_numpy(model.item_vectors)
-    result = evaluator.score(NumbaOps(recommender.workers.threads), *vectors, model.pairs["train"])
-    if per_user:
+    ops = NumbaOps(threads or recommender.workers.threads)
+    result = evaluator.score(ops, *vectors, model.pairs["train"])
+    if output:
         ids = recommender.users.arrow_by_row.take(evaluator.users)
-        write_tables(per_user, [pa.table({"user_id": ids, **evaluator.per_user})])
+        output.write([pa.table({"user_id": ids, **evaluator.per_user})])
     return result
 
 
-def _new_pairs(run: Run, data: Table, columns: dict[str, Any]) -> sp.csr_array:
-    pairs, train, account = run.read_pairs(data, columns)[0], run.model.pairs["train"], Account()
+def _new_pairs(run: Run, pairs: pd.DataFrame) -> sp.csr_array:
+    train, account = run.model.pairs["train"], Account()
     users = run.recommender.users.rows_of_column(pairs["user"])
     items = run.recommender.items.rows_of_column(pairs["item"])
     known = (users > 0) & (items > 0)

@@ -6,35 +6,52 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.serving.files import replacing_all
+from nlgcl_recbole.serving.files import refuse_foreign, replacing_all
+
+_ENDINGS = "s.parquet", "_ids.npy", "_vectors.npy"
+_MARK = {b"kind": b"nlgcl-recbole export"}
+_COMPARED_ROWS = 1000
 
 
-def _refuse_other_tables(path: Path, names: list[str]) -> None:
-    """`items.parquet` is a common name for a shop's own catalogue."""
+def _is_earlier_export(path: Path, side: str) -> bool:
+    """A shop's own catalogue or embeddings may have these very names, and columns too.
+
+    So an array must repeat the table beside it; and a table must be marked, or be so repeated.
+    """
     import pyarrow.parquet
 
-    try:
-        is_ours = not path.exists() or pyarrow.parquet.read_schema(path).names == names
-    except (pa.ArrowException, OSError):
-        is_ours = False
-    if not is_ours:
-        raise UserError(
-            f"{path} is not an earlier export, and would be lost. Choose another --out."
-        )
+    table, *arrays = (path.with_name(side + ending) for ending in _ENDINGS)
+    with pyarrow.parquet.ParquetFile(table) as file:
+        schema, n_rows = file.schema_arrow, file.metadata.num_rows
+        if schema.names != [f"{side}_id", "vector"]:
+            return False
+        if path == table and schema.metadata == _MARK:
+            return True
+        top = next(file.iter_batches(_COMPARED_ROWS), None)
+
+    def repeats(array: Path) -> bool:
+        stored = np.load(array, mmap_mode="r")
+        wanted = top[arrays.index(array)].to_pylist() if top else []
+        return np.shape(stored)[:1] == (n_rows,) and np.array_equal(stored[: len(wanted)], wanted)
+
+    return all(map(repeats, arrays)) if path == table else repeats(path)
 
 
-def export_vectors(folder: Path, sides: Mapping[str, tuple[Sequence[str], np.ndarray]]) -> None:
+def export_vectors(
+    folder: Path, sides: Mapping[str, tuple[Sequence[str], np.ndarray]], overwrite: bool
+) -> None:
     import pyarrow.parquet
 
-    for side in sides:
-        _refuse_other_tables(folder / f"{side}s.parquet", [f"{side}_id", "vector"])
-    endings = "s.parquet", "_ids.npy", "_vectors.npy"
-    with replacing_all(*(folder / (side + end) for side in sides for end in endings)) as partials:
+    paths = {folder / (side + ending): side for side in sides for ending in _ENDINGS}
+    if not overwrite:
+        # Arrays first: a foreign one beside an unmarked table is the file to name.
+        for path in sorted(paths, key=lambda path: path.suffix):
+            refuse_foreign(path, "export", lambda path: _is_earlier_export(path, paths[path]))
+    with replacing_all(*paths) as partials:
         names = iter(partials)
         for side, (ids, vectors) in sides.items():
             rows = pa.FixedSizeListArray.from_arrays(vectors.ravel(), vectors.shape[1])
-            table = pa.table({f"{side}_id": pa.array(ids, pa.string()), "vector": rows})
-            pyarrow.parquet.write_table(table, next(names))
+            columns = {f"{side}_id": pa.array(ids, pa.string()), "vector": rows}
+            pyarrow.parquet.write_table(pa.table(columns, metadata=_MARK), next(names))
             np.save(next(names), np.array(ids))
             np.save(next(names), vectors)

@@ -1,11 +1,12 @@
 """Writing a file whole or not at all, and a checked store of arrays."""
 
+import errno
 import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,9 +15,12 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 
 _SCRATCH, LOCK = ".nlgcl-partial-", ".lock"
+# How network file systems refuse `flock`. Some leak the kernel's own ENOTSUPP, which is 524.
+_NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.EINVAL, 524}
 
 
 @contextmanager
@@ -25,11 +29,11 @@ def replacing_all(*paths: Path) -> Iterator[list[Path]]:
 
     The paths share a folder. A later file is never left beside an earlier one of another set.
     """
-    for path in paths:
-        if path.exists() and not path.is_file():
-            raise UserError(f"Cannot write {path}: it is not a regular file.")
-    targets = [path.resolve() for path in paths]
     try:
+        for path in paths:
+            if path.exists() and not path.is_file():
+                raise UserError(f"Cannot write {path}: it is not a regular file.")
+        targets = [path.resolve() for path in paths]
         targets[0].parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=_SCRATCH, dir=targets[0].parent) as scratch:
             partials = [Path(scratch, path.name) for path in paths]
@@ -59,11 +63,15 @@ def locked(folder: Path) -> AbstractContextManager[Any]:
 
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(folder / LOCK).acquire(blocking=False)
+        # A soft lock would outlive a killed run, and bar its `--resume` on another machine.
+        return FileLock(folder / LOCK, fallback_to_soft=False).acquire(blocking=False)
     except Timeout:
         raise UserError(f"Another run is writing to {folder}. Choose another --out.") from None
     except OSError as error:
-        raise UserError(f"Cannot write to {folder}: {error}") from None
+        if error.errno not in _NO_LOCKS or not folder.is_dir():
+            raise UserError(f"Cannot write to {folder}: {error}") from None
+    console.print(f"The file system of {folder} has no locks, so start no other run there.")
+    return nullcontext()
 
 
 def remove_leftovers(folder: Path) -> None:
@@ -72,9 +80,15 @@ def remove_leftovers(folder: Path) -> None:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def refuse_to_replace(out: str | Path | None, source: Any) -> None:
-    if out and isinstance(source, str | Path) and Path(out).resolve() == Path(source).resolve():
-        raise UserError(f"{out} is an input of this run. Choose another file to write.")
+def refuse_foreign(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Stop unless `path` is new, empty, or known by its content for an earlier `kind`."""
+    with suppress(OSError, ValueError, LookupError, EOFError, NotImplementedError):
+        if not os.path.isfile(path) or not path.stat().st_size or is_ours(path):  # noqa: PTH113
+            return
+    raise UserError(
+        f"{path} is not an earlier {kind}, and would be lost. Choose another name, or add "
+        "--overwrite."
+    )
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -1,38 +1,20 @@
 """Between users' own ids and rows of the tables."""
 
-import csv
-import os
-import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
 
+from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.pairs import binary_matrix
-from nlgcl_recbole.host.errors import UserError
-
-Ids = Iterable[Any] | str | int | Path
-_FILE_NAME = re.compile(r"[^,]+\.(txt|csv|tsv|parquet|xlsx|jsonl?)(\.(gz|bz2|xz|zip))?", re.I)
-
-
-def as_text(ids: Ids) -> list[str]:
-    """One id or several, without repeats. The numbers 7 and 7.0 stand for the id `7`."""
-    if isinstance(ids, pd.DataFrame):
-        raise UserError("Give ids as a list or a Series, not as a DataFrame.")
-    listed = [ids] if isinstance(ids, str) or not isinstance(ids, Iterable) else ids
-    text = (
-        str(i).removesuffix(".0") if isinstance(i, float | np.floating) else str(i) for i in listed
-    )
-    return list(dict.fromkeys(text))
 
 
 class IdMap:
-    """Row 0 is padding, and stands for any unknown id."""
+    """Row 0 is padding, and stands for any unknown id. Any spelling of an id finds its row."""
 
     def __init__(self, ids: Sequence[str]) -> None:
         self.ids = ids
@@ -49,22 +31,35 @@ class IdMap:
     def arrow_by_row(self) -> pa.Array:
         return pa.array(self.by_row, pa.string())
 
-    def understand(self, ids: Ids) -> list[str] | Path:
-        """Text that is not a known id is a file of ids, or else a row of CSV."""
-        if isinstance(ids, Path):
-            return ids
-        if not isinstance(ids, str) or ids in self.row_of:
-            return as_text(ids)
-        if _FILE_NAME.fullmatch(ids) or os.path.isfile(ids):  # noqa: PTH113 (Path raises if long)
-            return Path(ids)
-        cells = next(csv.reader(ids.splitlines(), skipinitialspace=True), [])
-        if not any(cells):
-            raise UserError("The list of ids is empty.")
-        return as_text(filter(None, cells))
+    @cached_property
+    def _respelled(self) -> dict[str | None, list[int]]:
+        """A stored run may hold `7.0` or `7 `, where a table is now read as `7`."""
+        from nlgcl_recbole.data.cells import respelled
+
+        rows = defaultdict(list)
+        for place, name in respelled(pa.array(self.ids, pa.large_string())).items():
+            rows[name].append(place + 1)
+        return dict(rows)
+
+    def row(self, name: str) -> int:
+        """The exact spelling comes first."""
+        if row := self.row_of.get(name):
+            return row
+        plain = as_id(name) or ""
+        return self.row_of.get(plain) or self._respelled.get(plain, [0])[0]
 
     def rows(self, ids: Iterable[str]) -> np.ndarray:
-        row_of = self.row_of
-        return np.array([row_of.get(name, 0) for name in ids], np.int64)
+        exact = self.row_of.get
+        return np.array([exact(name) or self.row(name) for name in ids], np.int64)
+
+    def marked(self, ids: Sequence[str]) -> np.ndarray:
+        """For each row, whether it is one of `ids` in any spelling."""
+        is_marked = np.zeros(len(self.ids) + 1, bool)
+        is_marked[self.rows(ids)] = True
+        for name in map(as_id, ids if self._respelled else ()):
+            is_marked[[self.row_of.get(name or "", 0), *self._respelled.get(name, ())]] = True
+        is_marked[0] = False
+        return is_marked
 
     def rows_of_column(self, column: pd.Series) -> np.ndarray:
         return self.rows(column.cat.categories.tolist())[column.cat.codes]

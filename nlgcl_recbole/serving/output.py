@@ -1,6 +1,7 @@
 """Writing a stream of result tables as CSV, Parquet or xlsx."""
 
 import io
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -11,7 +12,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.serving.files import replacing
+from nlgcl_recbole.serving import arguments
+from nlgcl_recbole.serving.earlier import Kind
+from nlgcl_recbole.serving.files import refuse_foreign, replacing
 
 _SHEET_ROWS = 1_048_576
 
@@ -40,50 +43,88 @@ def _write_parquet(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) ->
             writer.write_table(table)
 
 
+class _Archive(io.BytesIO):
+    """After a failure, the zip writer ends its file when it is collected, and must find it open."""
+
+    def close(self) -> None:
+        pass
+
+
 def _write_xlsx(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
     """Ids go into text cells: a spreadsheet keeps `007`, and does not run `=1+1`."""
     import xlsxwriter
 
-    # The library wraps a write error in an exception of its own, so it gets memory to write to.
-    with xlsxwriter.Workbook(packed := io.BytesIO(), {"constant_memory": True}) as book:
-        sheet = book.add_worksheet()
-        rows = (zip(*table.to_pydict().values(), strict=True) for table in tables)
-        for number, row in enumerate(chain([schema.names], chain.from_iterable(rows))):
-            if number == _SHEET_ROWS:
-                raise UserError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or Parquet.")
-            for column, cell in enumerate(row):
-                write = sheet.write_string if isinstance(cell, str) else sheet.write_number
-                write(number, column, cell)
+    held, n_rows = [], 1
+    for table in tables:
+        held.append(table)
+        if (n_rows := n_rows + len(table)) > _SHEET_ROWS:
+            raise UserError(f"A sheet holds {_SHEET_ROWS:,} rows. Write CSV or Parquet.")
+    packed = _Archive()
+    book = xlsxwriter.Workbook(packed, {"constant_memory": True, "tmpdir": path.parent})
+    sheet = book.add_worksheet()
+    rows = (zip(*table.to_pydict().values(), strict=True) for table in held)
+    for number, row in enumerate(chain([schema.names], chain.from_iterable(rows))):
+        for column, cell in enumerate(row):
+            write = sheet.write_string if isinstance(cell, str) else sheet.write_number
+            write(number, column, cell)
+    try:
+        book.close()
+    except xlsxwriter.exceptions.FileCreateError as error:
+        raise error.args[0] from None
     path.write_bytes(packed.getvalue())
 
 
-def write_tables(out: str | Path | None, tables: Iterable[pa.Table]) -> None:
-    """The suffix of `out` gives the format; `None` is CSV on standard output.
+def _print_csv(schema: pa.Schema, tables: Iterator[pa.Table]) -> None:
+    try:
+        _write_csv(sys.stdout.buffer, schema, tables, ",")
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise UserError(f"Cannot write to standard output: {error}") from None
 
-    There must be at least one table, which may be empty.
+
+class Output:
+    """A file whose suffix gives its format, or `-` for CSV on standard output.
+
+    Making one refuses, before any work, a file that should not be replaced.
     """
-    suffix = ".csv" if out is None else Path(out).suffix.lower()
-    if suffix not in (".csv", ".tsv", ".parquet", ".xlsx"):
-        raise UserError(
-            f"Cannot tell the format of {out}: end it in .csv, .tsv, .parquet or .xlsx."
-        )
-    rest = iter(tables)
-    first = next(rest)
-    tables = chain([first], rest)
-    if out is None:
-        try:
-            _write_csv(sys.stdout.buffer, first.schema, tables, ",")
-            sys.stdout.flush()
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise UserError(f"Cannot write to standard output: {error}") from None
-        return
-    with replacing(Path(out)) as partial:
-        if suffix == ".parquet":
-            _write_parquet(partial, first.schema, tables)
-        elif suffix == ".xlsx":
-            _write_xlsx(partial, first.schema, tables)
-        else:
-            with partial.open("wb") as file:
-                _write_csv(file, first.schema, tables, "\t" if suffix == ".tsv" else ",")
+
+    def __init__(self, flag: str, out: str | Path, kind: Kind, overwrite: bool) -> None:
+        self.path = path = arguments.path(flag, out)
+        self.overwrite, self.suffix = arguments.flag("overwrite", overwrite), path.suffix.lower()
+        self.is_printed = str(path) == "-"
+        if self.is_printed:
+            return
+        if self.suffix not in (".csv", ".tsv", ".parquet", ".xlsx"):
+            raise UserError(
+                f"Cannot tell the format of {out}: end it in .csv, .tsv, .parquet or .xlsx."
+            )
+        if not overwrite:
+            refuse_foreign(path, kind.name, kind.wrote)
+
+    def refuse_to_replace(self, inputs: Iterable[Path]) -> None:
+        """An earlier output may be what this very call reads, or lie in a folder that it reads."""
+        if self.overwrite or self.is_printed or not os.path.exists(self.path):  # noqa: PTH110
+            return
+        if any(self.path.resolve().is_relative_to(source.resolve()) for source in inputs):
+            raise UserError(
+                f"{self.path} is an input too. Choose another name, or add --overwrite."
+            )
+
+    def write(self, tables: Iterable[pa.Table]) -> None:
+        """There must be at least one table, which may be empty."""
+        rest = iter(tables)
+        first = next(rest)
+        tables = chain([first], rest)
+        if self.is_printed:
+            _print_csv(first.schema, tables)
+            return
+        with replacing(self.path) as partial:
+            if self.suffix == ".parquet":
+                _write_parquet(partial, first.schema, tables)
+            elif self.suffix == ".xlsx":
+                _write_xlsx(partial, first.schema, tables)
+            else:
+                with partial.open("wb") as file:
+                    _write_csv(file, first.schema, tables, "\t" if self.suffix == ".tsv" else ",")

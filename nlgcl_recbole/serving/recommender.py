@@ -1,9 +1,11 @@
 """Top-k lists for trained users, for users known by their history, and for strangers."""
 
+import copy
 import os
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +18,7 @@ from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.topk import Ranker
 from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
 from nlgcl_recbole.serving.lists import Lists
-from nlgcl_recbole.serving.saved import SavedModel
+from nlgcl_recbole.serving.vectors import Vectors
 
 _ROWS_A_BLOCK = 1 << 19
 
@@ -26,13 +28,16 @@ class History(NamedTuple):
 
     users: IdMap
     items: sp.csr_array
-    # Those items, and the ones that the user rated too low to count.
+    # Those items, and the ones that a rating, a label or a quantity ruled out.
     seen: sp.csr_array
 
 
-def _check_k(k: Any) -> None:
-    if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
-        raise UserError(f"k must be a whole number of at least 1, not {k!r}.")
+def _on(threads: int | None, ranker: Ranker) -> Ranker:
+    """The same tables, ranked by another number of threads."""
+    if threads:
+        ranker = copy.copy(ranker)
+        ranker.workers = Workers(threads)
+    return ranker
 
 
 def _blocks(n: int, k: int) -> Iterator[slice]:
@@ -42,12 +47,13 @@ def _blocks(n: int, k: int) -> Iterator[slice]:
 
 
 class Recommender:
-    def __init__(self, model: SavedModel, threads: int | None) -> None:
-        self.model = model
+    def __init__(self, vectors: Vectors, threads: int | None) -> None:
+        self.vectors = vectors
+        self.model = model = vectors.model
         self.users, self.items = IdMap(model.users), IdMap(model.items)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         self.workers = Workers(threads or cores or 1)
-        self.ranker = Ranker(model.item_vectors, self.workers)
+        self.ranker = Ranker(model.item_vectors, self.workers, vectors.has_item)
         train = model.pairs["train"]
         self.masks = {
             "all": sum(model.pairs.values(), model.filtered),
@@ -56,19 +62,15 @@ class Recommender:
         }
 
     @cached_property
-    def popularity(self) -> np.ndarray:
-        return np.bincount(self.model.pairs["train"].indices, minlength=len(self.items.by_row))
-
-    @cached_property
     def _by_popularity(self) -> Ranker:
-        share = self.popularity / len(self.model.users)
-        return Ranker(share.astype(np.float32)[:, None], self.workers)
+        share = self.vectors.popularity / len(self.model.users)
+        return Ranker(share.astype(np.float32)[:, None], self.workers, self.vectors.has_item)
 
     @cached_property
     def _by_cosine(self) -> Ranker:
         vectors = self.model.item_vectors
         norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        return Ranker(vectors / norms, self.workers)
+        return Ranker(vectors / norms, self.workers, self.vectors.has_item)
 
     def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> tuple[History, int]:
         """Also the number of pairs whose item the model does not know."""
@@ -81,18 +83,14 @@ class Recommender:
         """Ids that the model does not know can be neither recommended nor left out."""
         if allow is None and deny is None:
             return None
-        allowed = np.full(len(self.items.by_row), allow is None)
+        allowed = self.vectors.has_item
         if allow is not None:
-            allowed[self.items.rows(allow)] = True
-            if allow and not allowed[1:].any():
-                raise UserError(f"The model knows none of the allowed items: {listing(allow)}.")
-        if deny is not None:
-            denied = self.items.rows(deny)
-            allowed[denied] = False
-            if deny and not denied.any():
-                console.print(f"The model knows none of the denied items: {listing(deny)}.")
-        allowed[0] = False
-        return allowed
+            allowed = allowed & self.items.marked(allow)
+            if not allowed.any():
+                raise UserError(
+                    f"The model was trained on none of the allowed items: {listing(allow)}."
+                )
+        return allowed if deny is None else allowed & ~self.items.marked(deny)
 
     def recommend(
         self,
@@ -102,30 +100,24 @@ class Recommender:
         history: History | None,
         allowed: np.ndarray | None,
         unknown: str,
+        threads: int | None,
     ) -> Iterator[Lists]:
-        _check_k(k)
-        if exclude not in self.masks:
-            raise UserError(f"exclude must be all, train or none, not {exclude!r}.")
-        if unknown not in ("error", "popular"):
-            raise UserError(f"unknown must be error or popular, not {unknown!r}.")
-        everyone = history.users if history else self.users
-        names = everyone.ids if users is None else users
+        names = self._everyone(history, unknown) if users is None else users
+        vectors, ranker = self.vectors, _on(threads, self.ranker)
         rows, k = self.users.rows(names), min(k, len(self.model.items))
-        if history is None and unknown == "error" and rows.all():
+        if history is None and unknown == "error" and vectors.has_user[rows].all():
             for block in _blocks(len(rows), k):
-                queries, mask = self.model.user_vectors[rows[block]], self.masks[exclude]
-                yield Lists(
-                    names[block], *self.ranker.top_k(queries, mask, rows[block], k, allowed)
-                )
+                queries, mask = vectors.of_users(rows[block]), self.masks[exclude]
+                yield Lists(names[block], *ranker.top_k(queries, mask, rows[block], k, allowed))
             return
 
         history = history or History(IdMap([]), *[self.masks["none"][:1]] * 2)
         history_rows = history.users.rows(names)
         recent, seen = history.items[history_rows], history.seen[history_rows]
-        stranger = (rows == 0) & (recent @ (self.popularity > 0) == 0)
+        stranger = ~vectors.has_user[rows] & (recent @ vectors.has_item == 0)
         if unknown == "error" and stranger.any():
             raise UserError(
-                f"The model does not know {stranger.sum():,} of the users, nor any item of "
+                f"The model was not trained on {stranger.sum():,} of the users, nor on any item of "
                 f"theirs: {listing(np.array(names, object)[stranger])}. Give their items with "
                 "--history, or ask for popular items with --unknown popular."
             )
@@ -133,9 +125,30 @@ class Recommender:
             masked = self.masks[exclude][rows[block]]
             masked = (masked if exclude == "none" else masked + seen[block]).sorted_indices()
             lists = self._mixed(
-                names[block], rows[block], recent[block], stranger[block], k, masked, allowed
+                names[block],
+                rows[block],
+                recent[block],
+                stranger[block],
+                k,
+                masked,
+                allowed,
+                threads,
             )
             yield lists if unknown == "popular" else lists._replace(sources=None)
+
+    def _everyone(self, history: History | None, unknown: str) -> Sequence[str]:
+        """The users of `history`, or else those of the run who can be served."""
+        if history:
+            ids, rows = history.users.ids, self.users.rows(history.users.ids)
+            return np.where(rows > 0, self.users.by_row[rows], np.array(ids, object)).tolist()
+        has_user = self.vectors.has_user[1:]
+        if unknown == "popular" or has_user.all():
+            return self.users.ids
+        console.print(
+            f"Left out {np.count_nonzero(~has_user):,} users: the model was trained neither on "
+            "them nor on any item of theirs. --unknown popular serves them."
+        )
+        return list(compress(self.users.ids, has_user))
 
     def _mixed(
         self,
@@ -146,36 +159,38 @@ class Recommender:
         k: int,
         masked: sp.csr_array,
         allowed: np.ndarray | None,
+        threads: int | None,
     ) -> Lists:
         """New items join a user's vector as if they had been edges of the graph."""
-        model = self.model
-        trained = model.pairs["train"][rows]
-        fresh = (recent > trained).astype(np.float32)
-        old, new = np.diff(trained.indptr)[:, None], (fresh @ (self.popularity > 0))[:, None]
-        blended = (model.user_vectors[rows] * np.sqrt(old) + fresh @ model.fold_in) / np.sqrt(
+        vectors = self.vectors
+        own, basis = vectors.of_users(rows), vectors.basis[rows]
+        fresh = (recent > basis).astype(np.float32)
+        old, new = np.diff(basis.indptr)[:, None], (fresh @ vectors.has_item)[:, None]
+        blended = (own * np.sqrt(old) + fresh @ self.model.fold_in) / np.sqrt(
             np.maximum(old + new, 1)
         )
-        queries = np.where(new > 0, blended, model.user_vectors[rows]).astype(np.float32)
-        items, scores = self.ranker.top_k(queries, masked, np.arange(len(rows)), k, allowed)
+        queries = np.where(new > 0, blended, own).astype(np.float32)
+        ranker = _on(threads, self.ranker)
+        items, scores = ranker.top_k(queries, masked, np.arange(len(rows)), k, allowed)
         if stranger.any():
             ones = np.ones((stranger.sum(), 1), np.float32)
-            popular = self._by_popularity.top_k(ones, masked, stranger.nonzero()[0], k, allowed)
+            ranker = _on(threads, self._by_popularity)
+            popular = ranker.top_k(ones, masked, stranger.nonzero()[0], k, allowed)
             items[stranger], scores[stranger] = popular
-        sources = np.select([stranger, new[:, 0] > 0], ["popular", "history"], "model")
+        is_folded = (new[:, 0] > 0) | ~vectors.is_trained[rows]
+        sources = np.select([stranger, is_folded], ["popular", "history"], "model")
         return Lists(names, items, scores, sources.tolist())
 
     def similar(
-        self, items: Sequence[str] | None, k: int, allowed: np.ndarray | None
+        self, items: Sequence[str] | None, k: int, allowed: np.ndarray | None, threads: int | None
     ) -> Iterator[Lists]:
         """By cosine. An item with no training pair has no meaningful vector, and no neighbours."""
-        _check_k(k)
         names = self.items.ids if items is None else items
         rows, k = self.items.rows(names), min(k, len(self.model.items))
         if not rows.all():
             strangers = np.array(names, object)[rows == 0]
             raise UserError(f"The model does not know these items: {listing(strangers)}.")
-        ranker, trained = self._by_cosine, self.popularity > 0
-        allowed = trained if allowed is None else trained & allowed
+        ranker, trained = _on(threads, self._by_cosine), self.vectors.has_item
         itself = sp.eye_array(len(trained), dtype=bool, format="csr")
         for block in _blocks(len(rows), k):
             found, scores = ranker.top_k(ranker.items[rows[block]], itself, rows[block], k, allowed)

@@ -2,24 +2,25 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from nlgcl_recbole.data.sources import Tables
 from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.serving import arguments
+from nlgcl_recbole.serving.earlier import NEIGHBOURS, RECOMMENDATIONS
 from nlgcl_recbole.serving.export import export_vectors
-from nlgcl_recbole.serving.files import refuse_to_replace
 from nlgcl_recbole.serving.folder import RunFolder
-from nlgcl_recbole.serving.ids import IdMap, Ids
+from nlgcl_recbole.serving.inputs import Ids, Inputs
 from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR, Lists, to_frame
-from nlgcl_recbole.serving.output import write_tables
+from nlgcl_recbole.serving.output import Output
 from nlgcl_recbole.serving.recommender import Recommender
 from nlgcl_recbole.serving.saved import SavedModel
-
-Table: TypeAlias = str | Path | pd.DataFrame
+from nlgcl_recbole.serving.vectors import Vectors
 
 
 class Run:
@@ -47,19 +48,23 @@ class Run:
 
     @property
     def user_vectors(self) -> np.ndarray:
-        """A row for each of `users`. A score is a dot product with a row of `item_vectors`."""
-        self.model.require_vectors()
-        return self.model.user_vectors[1:]
+        """A row for each of `users`. A score is a dot product with a row of `item_vectors`.
+
+        On both sides, the row is zero where the model has learnt nothing to make it from.
+        """
+        return self._vectors.users
 
     @property
     def item_vectors(self) -> np.ndarray:
-        self.model.require_vectors()
-        return self.model.item_vectors[1:]
+        return self._vectors.items
+
+    @cached_property
+    def _vectors(self) -> Vectors:
+        return Vectors(self.model)
 
     @cached_property
     def recommender(self) -> Recommender:
-        self.model.require_vectors()
-        return Recommender(self.model, self._threads)
+        return Recommender(self._vectors, self._threads)
 
     def recommend(
         self,
@@ -67,31 +72,36 @@ class Run:
         k: int = 10,
         *,
         exclude: str = "all",
-        history: Table | None = None,
+        history: Tables | None = None,
         allow: Ids | None = None,
         deny: Ids | None = None,
         unknown: str = "error",
         out: str | Path | None = None,
-        **columns: Any,
+        overwrite: bool = False,
+        threads: int | None = None,
+        **options: Any,
     ) -> pd.DataFrame | None:
         """`user_id`, `item_id`, `rank` and `score`. A list may be shorter than `k`.
 
         `users` defaults to those of `history` if it is given, and else to all. With `out`, the
         rows are streamed to that file (`"-"` is standard output) and nothing is returned.
-        `columns` says how to read `history`, as in `train`.
+        `options` say how to read `history` and files of ids, as in `train`.
         """
+        k, threads = arguments.count("k", k), arguments.threads(threads)
+        arguments.choice("exclude", exclude, "all", "train", "none")
+        arguments.choice("unknown", unknown, "error", "popular")
+        output = None if out is None else Output("out", out, RECOMMENDATIONS, overwrite)
+        inputs = Inputs(self.model.config, options, has_pairs=history is not None)
         recommender, recent = self.recommender, None
+        known = [recommender.users]
         if history is not None:
-            refuse_to_replace(out, history)
-            recent, skipped = recommender.history(*self.read_pairs(history, columns))
+            recent, skipped = recommender.history(*inputs.pairs(history, "history"))
+            known.append(recent.users)
             if skipped:
                 console.print(f"Dropped {skipped:,} rows: the model does not know the item")
-        elif unused := columns.keys() - {"encoding", "user_col", "item_col"}:
-            raise UserError(f"Unknown option {min(unused)}, or it needs a history.")
-        names = self._ids(users, "user", out, columns)
-        allowed = self._allowed(allow, deny, out, columns)
-        blocks = recommender.recommend(names, k, exclude, recent, allowed, unknown)
-        return self._deliver(blocks, RECOMMENDED, out)
+        names, allowed = inputs.ids(users, "users", *known), self._allowed(inputs, allow, deny)
+        blocks = recommender.recommend(names, k, exclude, recent, allowed, unknown, threads)
+        return self._deliver(blocks, RECOMMENDED, output, inputs)
 
     def similar(
         self,
@@ -101,68 +111,55 @@ class Run:
         allow: Ids | None = None,
         deny: Ids | None = None,
         out: str | Path | None = None,
+        overwrite: bool = False,
+        threads: int | None = None,
+        **options: Any,
     ) -> pd.DataFrame | None:
         """`item_id`, `similar_item_id`, `rank` and `score`, a cosine. Otherwise as `recommend`."""
-        names, allowed = self._ids(items, "item", out, {}), self._allowed(allow, deny, out, {})
-        blocks = self.recommender.similar(names, k, allowed)
-        return self._deliver(blocks, SIMILAR, out)
+        k, threads = arguments.count("k", k), arguments.threads(threads)
+        output = None if out is None else Output("out", out, NEIGHBOURS, overwrite)
+        inputs = Inputs(self.model.config, options, has_pairs=False)
+        names = inputs.ids(items, "items", self.recommender.items)
+        blocks = self.recommender.similar(names, k, self._allowed(inputs, allow, deny), threads)
+        return self._deliver(blocks, SIMILAR, output, inputs)
 
-    def export(self, out: str | Path) -> None:
-        """`users.parquet` and `items.parquet` with ids and vectors, and each side as `.npy`."""
-        sides = {"user": (self.users, self.user_vectors), "item": (self.items, self.item_vectors)}
-        export_vectors(Path(out), sides)
+    def export(self, out: str | Path, *, overwrite: bool = False) -> None:
+        """`users.parquet` and `items.parquet` with ids and vectors, and each side as `.npy`.
 
-    def read_pairs(
-        self, table: Table, columns: dict[str, Any]
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Another table's interactions, and the pairs that it rates too low."""
-        from nlgcl_recbole.data.interactions import Account, read_interactions
+        A user or item that has no vector is left out, since an index would rank by any stand-in.
+        """
+        folder, overwrite = arguments.path("out", out), arguments.flag("overwrite", overwrite)
+        sides = {}
+        for side, ids, vectors, has_vector in (
+            ("user", self.users, self.user_vectors, self._vectors.has_user[1:]),
+            ("item", self.items, self.item_vectors, self._vectors.has_item[1:]),
+        ):
+            if missing := np.count_nonzero(~has_vector):
+                console.print(f"Left out {missing:,} {side}s that have no trained vector")
+                ids, vectors = list(compress(ids, has_vector)), vectors[has_vector]
+            sides[side] = ids, vectors
+        export_vectors(folder, sides, overwrite)
 
-        source, account = table if isinstance(table, pd.DataFrame) else Path(table), Account()
-        pairs = read_interactions(source, self._table_settings(columns), account)
-        if account.dropped or not isinstance(table, pd.DataFrame):
-            console.print("\n".join(account.lines()))
-        return pairs, (account.filtered or [pairs[:0]])[0]
-
-    def _table_settings(self, columns: dict[str, Any]) -> Any:
-        """The run's column names, code page and `min_rating` carry over."""
-        from nlgcl_recbole.host.settings import table_options
-
-        return table_options(columns).remembering(self.model.config)
-
-    def _ids(
-        self, ids: Ids | None, role: str, out: str | Path | None, columns: dict[str, Any]
-    ) -> list[str] | None:
-        known: IdMap = getattr(self.recommender, f"{role}s")
-        listed = None if ids is None else known.understand(ids)
-        if not isinstance(listed, Path):
-            return listed
-        from nlgcl_recbole.data.id_lists import read_ids
-
-        refuse_to_replace(out, listed)
-        return read_ids(listed, role, self._table_settings(columns), known.row_of)
-
-    def _allowed(
-        self, allow: Ids | None, deny: Ids | None, out: str | Path | None, columns: dict[str, Any]
-    ) -> np.ndarray | None:
+    def _allowed(self, inputs: Inputs, allow: Ids | None, deny: Ids | None) -> np.ndarray | None:
+        items = self.recommender.items
         return self.recommender.allowed(
-            self._ids(allow, "item", out, columns), self._ids(deny, "item", out, columns)
+            inputs.ids(allow, "allow", items), inputs.ids(deny, "deny", items)
         )
 
     def _deliver(
-        self, blocks: Iterator[Lists], names: tuple[str, ...], out: str | Path | None
+        self, blocks: Iterator[Lists], names: tuple[str, ...], output: Output | None, inputs: Inputs
     ) -> pd.DataFrame | None:
         items = self.recommender.items
-        if out is None:
+        if output is None:
             return to_frame(blocks, names, items)
-        refuse_to_replace(out, self.result.get("data", {}).get("path"))
-        write_tables(None if out == "-" else out, (block.arrow(names, items) for block in blocks))
+        output.refuse_to_replace(inputs.paths)
+        output.write(block.arrow(names, items) for block in blocks)
         return None
 
 
 def load(path: str | Path, *, threads: int | None = None) -> Run:
     """Open a run folder. It holds only arrays and JSON, so opening it executes nothing."""
-    folder = RunFolder(path)
+    folder, threads = RunFolder(arguments.path("run", path)), arguments.threads(threads)
     model, result = folder.read_model(), folder.read_result()
     if result is None:
         console.print(f"{path} is unfinished: this is its best model so far. --resume goes on.")

@@ -26,7 +26,7 @@ class SavedModel:
     fold_in: np.ndarray
     # `train` is what the model was trained on: after a refit, that is every pair.
     pairs: dict[str, sp.csr_array]
-    # Pairs that a filter on ratings or values dropped. The user knows these items all the same.
+    # Pairs that a rating, a label or a filter ruled out. The user knows these items all the same.
     filtered: sp.csr_array
     # The model's own state dict.
     weights: dict[str, np.ndarray]

@@ -1,0 +1,81 @@
+"""Telling an earlier table of results, which may be replaced, from a user's own file."""
+
+import csv
+import re
+from collections.abc import Callable, Sequence
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR
+
+_TOP_ROWS = 100
+Rows = Sequence[Sequence[Any]]
+
+
+def _top_rows(path: Path) -> Rows:
+    """The header and the first rows, read strictly as we write them."""
+    suffix = path.suffix.lower()
+    if suffix == ".parquet":
+        import pyarrow.parquet
+
+        with pyarrow.parquet.ParquetFile(path) as table:
+            top = [
+                row
+                for batch in islice(table.iter_batches(_TOP_ROWS), 1)
+                for row in batch.to_pylist()
+            ]
+            return [table.schema_arrow.names, *(list(row.values()) for row in top)]
+    if suffix == ".xlsx":
+        from python_calamine import CalamineError, CalamineWorkbook
+
+        try:
+            with CalamineWorkbook.from_path(path) as book:
+                # A further sheet is somebody's own work.
+                (name,) = book.sheet_names
+                return book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                    False, _TOP_ROWS
+                )
+        except CalamineError as error:
+            raise ValueError(error) from None
+    with path.open(encoding="utf-8", newline="") as file:
+        try:
+            return list(
+                islice(csv.reader(file, delimiter="\t" if suffix == ".tsv" else ","), _TOP_ROWS)
+            )
+        except csv.Error as error:
+            raise ValueError(error) from None
+
+
+def _are_lists(rows: Rows, *headers: tuple[str, ...]) -> bool:
+    """Logs of what was shown have these columns too, but not whole lists in order."""
+    if tuple(rows[0]) not in headers:
+        return False
+    ranks = [(None, 0.0), *((row[0], float(str(row[2]))) for row in rows[1:])]
+    return all(
+        rank == (before + 1 if owner == previous else 1)
+        for (previous, before), (owner, rank) in pairwise(ranks)
+    )
+
+
+def _are_user_metrics(rows: Rows) -> bool:
+    first, *names = map(str, rows[0])
+    is_metric = re.compile(r"[a-z]+@\d+").fullmatch
+    return first == "user_id" and bool(names) and all(map(is_metric, names))
+
+
+class Kind(NamedTuple):
+    """What one verb writes."""
+
+    name: str
+    fits: Callable[[Rows], bool]
+
+    def wrote(self, path: Path) -> bool:
+        return self.fits(_top_rows(path))
+
+
+RECOMMENDATIONS = Kind(
+    "output of recommend", lambda rows: _are_lists(rows, RECOMMENDED, (*RECOMMENDED, "source"))
+)
+NEIGHBOURS = Kind("output of similar", lambda rows: _are_lists(rows, SIMILAR))
+USER_METRICS = Kind("output of evaluate", _are_user_metrics)

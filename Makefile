@@ -31,8 +31,8 @@ test-ray: .venv-ray/.test
 	.venv-ray/bin/pip install --quiet '$(TORCH)' -e '.[ray]' hypothesis pytest
 	@touch $@
 
-# The lowest release of each dependency that setup.cfg allows, with today's test tools. The whole
-# test extra would raise some of them.
+# The lowest release of each dependency that setup.cfg allows, with today's test tools.
+# import-linter stays out, since it would raise rich.
 test-lowest: .venv-lowest/.test
 	OMP_WAIT_POLICY=passive .venv-lowest/bin/pytest -q -n 2 --dist loadfile $(ARGS)
 
@@ -40,7 +40,7 @@ test-lowest: .venv-lowest/.test
 	$(PYTHON) -m venv --clear .venv-lowest
 	.venv-lowest/bin/pip install --quiet uv
 	$(UV_INSTALL) --resolution lowest-direct -e .
-	$(UV_INSTALL) --upgrade-package setuptools hypothesis pytest pytest-xdist setuptools
+	echo import-linter | $(UV_INSTALL) --excludes - -e '.[test]'
 	@touch $@
 
 $(BIN)/python:

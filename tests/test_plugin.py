@@ -174,3 +174,16 @@ from recbole.evaluator import metrics
 print("sklearn" in sys.modules, metrics.mean_absolute_error([1, 2], [2, 4]))
 """
     assert python(code).split() == ["False", "1.5"]
+
+
+@pytest.mark.parametrize("model", ["NLGCL", "BPR"])
+def test_run_recbole_on_fewer_items_than_the_longest_list(model):
+    from recbole.quick_start import run_recbole
+
+    write_atomic(clicks(items=24, each=10), "few/few.inter")
+    keys = KEYS | {"epochs": 1, "topk": [10, 20, 50], "metrics": ["Recall", "NDCG", "ItemCoverage"]}
+    keys["valid_metric"] = "NDCG@10"
+    long = run_recbole(model, "few", config_dict=keys)["test_result"]
+    short = run_recbole(model, "few", config_dict=keys | {"topk": [10]})["test_result"]
+    assert long["recall@50"] == long["itemcoverage@50"] == 1
+    assert long.items() >= short.items()

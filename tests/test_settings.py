@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, python
 from nlgcl_recbole.cli.keys import parse_keys
+from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.settings import resolve
 
 
@@ -125,3 +127,33 @@ def test_a_later_layer_beats_an_earlier_shorthand():
 
 def test_derived_layers_make_room_for_the_groups_asked_for():
     assert nl.train(clicks(), nl_groups=4, **QUICK).result["config"]["n_layers"] == 4
+
+
+@pytest.mark.parametrize(
+    ("settings", "pointer"),
+    [
+        ({"eval_setting": "TO_RS,full"}, "--split time"),
+        ({"eval_args": {"split": {"TS": [8, 1, 1]}}}, "--split time"),
+        ({"eval_args": {"mode": {"valid": "uni100", "test": "full"}}}, "run_recbole"),
+        ({"neg_sampling": {"uniform": 1}}, "--train_neg_sample_args"),
+        (
+            {"min_user_inter_num": 5, "lowest_val": {"rating": 3}},
+            "(?s)min_interactions.*min_rating",
+        ),
+        ({"world_size": 2}, "--threads"),
+        ({"dropout_prob": 0.1}, r"Unknown setting dropout_prob\.$"),
+    ],
+)
+def test_a_key_of_recboles_that_we_lack_points_to_its_replacement(settings, pointer):
+    with pytest.raises(nl.UserError, match=pointer) as refusal:
+        resolve(settings)
+    assert "Did you mean" not in str(refusal.value)
+
+
+def test_every_replacement_that_we_suggest_is_accepted():
+    replaced = properties.ours("replaced")
+    texts = [group["use"] for group in replaced["groups"]] + [replaced["eval_args"]["split"]["TS"]]
+    found = re.findall(r"(--\w+) '([^']+)'", " ".join(texts))
+    assert len(found) >= 8
+    for flag, value in found:
+        assert flag[2:] in resolve(parse_keys([flag, value])).given

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import nlgcl_recbole as nl
-from helpers import QUICK, clicks, pairs_of, python, same_weights, write_atomic
+from helpers import QUICK, ROOT, clicks, pairs_of, python, same_weights, write_atomic
 from nlgcl_recbole.host import rules
 from nlgcl_recbole.host.schema import TrainingSettings
 from nlgcl_recbole.host.settings import check, resolve
@@ -107,6 +107,47 @@ def test_patience_is_exact_and_a_tie_is_no_progress(scores, settings, best, last
         epoch += 1
         stopping.improves(epoch, scores[epoch - 1])
     assert (stopping.best_epoch, epoch) == (best, last)
+
+
+def test_the_defaults_get_through_the_dip_that_a_giant_user_causes():
+    result = nl.train(ROOT / "tests/cases/one-giant-user.csv", show_progress=False).result
+    scores = [row["valid"] for row in result["history"]]
+    assert max(scores[1:8]) < scores[0]
+    assert 0.29 < result["test"]["ndcg@10"] < 0.32
+
+
+@pytest.mark.parametrize(
+    ("degrees", "settings", "warm_up"),
+    [
+        ([10] * 1000 + [150], {}, 3),
+        ([10] * 1000 + [10_000], {}, 30),
+        ([10] * 1000 + [500] * 5, {"model": "SGL"}, 12),
+        ([10] * 1000 + [10_000], {"warm_up_step": 2}, 2),
+        ([10] * 1000 + [10_000], {"preset": "paper"}, 0),
+        ([10] * 1000, {"n_layers": 3}, 3),
+        ([10] * 1000, {"n_layers": 4}, 13),
+        ([10] * 1000, {"nl_groups": 4}, 13),
+        ([10] * 1000, {"n_layers": 5}, 30),
+        # Its own default is four layers here.
+        ([10] * 1000, {"model": "IMPGCN"}, 3),
+    ],
+)
+def test_the_warm_up_grows_with_giants_and_with_depth(degrees, settings, warm_up):
+    users, values = np.arange(len(degrees)).repeat(degrees), resolve(settings).values
+    rules.settle(values, users, np.arange(len(users)) % 10_000)
+    assert check(TrainingSettings, values).grace == warm_up
+
+
+def test_the_defaults_outlast_a_stall_of_four_layers():
+    # Validation NDCG@10 on amazon-beauty, at four layers with no fitted mix.
+    scores = [482, 504, 511, 514, 514, 513, 509, 507, 507, 507, 510, 514, 516, 519, 522, 527]
+    values = resolve({"n_layers": 4}).values
+    values |= rules.derive(values, 148_766, 22_363, 12_096)
+    stopping = EarlyStopping(check(TrainingSettings, values))
+    for epoch, score in enumerate(scores, 1):
+        assert epoch <= stopping.last_epoch
+        stopping.improves(epoch, score)
+    assert stopping.best_epoch == len(scores)
 
 
 def test_max_steps_ends_training_within_an_epoch():

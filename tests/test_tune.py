@@ -267,7 +267,36 @@ def test_auto_takes_its_best_trial_trains_it_patiently_and_resumes_without_searc
     assert long.result["config"]["stopping_step"] > usual["config"]["stopping_step"]
 
     monkeypatch.setattr(auto, "_GAIN", 0)
-    cut_short(monkeypatch, 1, auto=True, reg_weight=0.01)
+    cut_short(monkeypatch, len(found["trials"]) + 1, auto=True, reg_weight=0.01)
     monkeypatch.setattr(auto, "search", None)
     resumed = nl.train(out="r", resume=True, auto=True)
     assert same_weights(resumed, run) and resumed.result["plan"]["auto"] == found
+
+
+@pytest.mark.parametrize(("finished", "flags"), [(1, ["--auto"]), (3, [])])
+def test_auto_goes_on_from_its_finished_trials(monkeypatch, finished, flags):
+    clicks().to_csv("c.csv")
+    monkeypatch.setattr(auto, "_GAIN", 0)
+    monkeypatch.setattr(auto, "_MOST_TRIALS", 4)
+    unbroken = nl.train("c.csv", auto=True, **QUICK)
+    trials = unbroken.result["plan"]["auto"]["trials"]
+    cut_short(monkeypatch, finished, auto=True)
+
+    ran, run_here = [], auto.run_here
+    monkeypatch.setattr(auto, "run_here", lambda *given: ran.append(1) or run_here(*given))
+    assert "--resume" in command("train", "--data=c.csv", "--out=r", "--auto").err
+    assert "alpha was" in command("train", "--out=r", "--resume", "--alpha=0.9").err
+    assert command("train", "--out=r", "--resume", *flags).code == 0
+    assert len(ran) == len(trials) - finished > 0
+    resumed = nl.load("r")
+    assert resumed.result["plan"] == unbroken.result["plan"] and same_weights(resumed, unbroken)
+
+
+def test_the_objective_notices_a_change_in_one_of_several_files():
+    pairs, point = clicks(), QUICK | {"epochs": 1}
+    pairs[:800].to_csv("a.csv")
+    scores = []
+    for end in (1200, None):
+        pairs[800:end].to_csv("b.csv")
+        scores.append(nl.objective_function(point, data=["a.csv", "b.csv"])["best_valid_score"])
+    assert scores[0] != scores[1] == nl.objective_function(point, data=pairs)["best_valid_score"]

@@ -3,11 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import joblib
 
+from nlgcl_recbole.data import sources
 from nlgcl_recbole.experiments import request
 from nlgcl_recbole.experiments.spaces import unquoted
 from nlgcl_recbole.experiments.splits import Data, Split
@@ -23,16 +23,9 @@ from nlgcl_recbole.training.stopping import sign_of
 _prepared: dict[str, Split] = {}
 
 
-def _stamp(table: Any) -> Any:
-    """It changes when the table does."""
-    if isinstance(table, Path):
-        return table.resolve(), table.stat().st_mtime_ns, table.stat().st_size
-    return joblib.hash(table)
-
-
 def _split(data: request.Table, settings: Settings) -> Split:
     source, values = request.source_of(data, settings), settings.values
-    stamps = [_stamp(table) for table in source.tables]
+    stamps = [joblib.hash(sources.stamp(table)) for table in source.tables]
     keys = (*DataSettings.model_fields, "seed", "split_seed")
     facts = json.dumps([stamps, [values[key] for key in keys]], default=str)
     if facts not in _prepared:

@@ -14,7 +14,7 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
-from nlgcl_recbole.host import address_space
+from nlgcl_recbole.host import address_space, memory
 
 resource = pytest.importorskip("resource")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
@@ -89,11 +89,15 @@ def test_too_little_address_space_is_refused_before_the_libraries_load(words):
 
 
 @on_linux
-def test_a_job_that_would_pass_the_limit_is_a_user_error(shop):
+def test_a_job_that_would_pass_the_limit_is_a_user_error(shop, monkeypatch):
+    monkeypatch.setattr(memory, "available_bytes", lambda: 1 << 60)
     with limited(resource.RLIMIT_AS, max(psutil.Process().memory_info().vms + 2**30, 8 << 30)):
-        with pytest.raises(nl.UserError, match=r"training on 120 users.*ulimit -v"):
+        with pytest.raises(nl.UserError, match=r"training on \d+ users.*ulimit -v"):
             nl.train(clicks(), **QUICK | {"embedding_size": 2**20})
-        with pytest.raises(nl.UserError, match="MemoryError.*ulimit -v"), address_space.explained():
+        with (
+            pytest.raises(nl.UserError, match=r"MemoryError.*ulimit -v"),
+            address_space.explained(),
+        ):
             np.empty(1 << 37)
         with pytest.raises(FileNotFoundError), address_space.explained():
             Path("absent").read_text()

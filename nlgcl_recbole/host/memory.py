@@ -18,14 +18,15 @@ def available_bytes() -> int:
 
 
 def require(needed: float, job: str, advice: str, available: int | None = None) -> None:
-    if available is None:
-        address_space.require(needed, job)
-        available = available_bytes()
-    if needed > available:
+    """`available` is for memory other than the host's."""
+    free = available_bytes() if available is None else available
+    if needed > free:
         raise UserError(
             f"{job} needs about {needed / 2**30:,.1f} GiB of memory, and "
-            f"{available / 2**30:,.1f} GiB is free. {advice}"
+            f"{free / 2**30:,.1f} GiB is free. {advice}"
         )
+    if available is None:
+        address_space.require(needed, job)
 
 
 def peak_mib() -> float:

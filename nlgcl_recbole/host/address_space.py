@@ -52,7 +52,9 @@ def require(needed: float, job: str) -> None:
 
         total = psutil.Process().memory_info().vms + needed
         if total > allowed:
-            raise _too_low(allowed, f"{job[0].lower()}{job[1:]} needs {total / 2**20:,.0f} MiB")
+            raise _too_low(
+                allowed, f"{job[0].lower()}{job[1:]} needs over {total / 2**20:,.0f} MiB"
+            )
 
 
 @contextmanager

@@ -14,7 +14,10 @@ from nlgcl_recbole.data.pairs import binary_matrix
 
 
 class IdMap:
-    """Row 0 is padding, and stands for any unknown id. Any spelling of an id finds its row."""
+    """Row 0 is padding, and stands for any unknown id.
+
+    Ids are looked up as `as_id` gives them, or exactly as they are stored.
+    """
 
     def __init__(self, ids: Sequence[str]) -> None:
         self.ids = ids
@@ -41,16 +44,22 @@ class IdMap:
             rows[name].append(place + 1)
         return dict(rows)
 
+    @cached_property
+    def _row_of_plain(self) -> dict[str | None, int]:
+        return {name: rows[0] for name, rows in self._respelled.items()}
+
     def row(self, name: str) -> int:
-        """The exact spelling comes first."""
-        if row := self.row_of.get(name):
-            return row
-        plain = as_id(name) or ""
-        return self.row_of.get(plain) or self._respelled.get(plain, [0])[0]
+        return self.row_of.get(name) or self._row_of_plain.get(name, 0)
 
     def rows(self, ids: Iterable[str]) -> np.ndarray:
         exact = self.row_of.get
-        return np.array([exact(name) or self.row(name) for name in ids], np.int64)
+        return np.array([exact(name) or self._row_of_plain.get(name, 0) for name in ids], np.int64)
+
+    def as_stored(self, ids: Sequence[str]) -> Sequence[str]:
+        """Each of `ids` in the spelling that is held here, if one is."""
+        if not self._respelled:
+            return ids
+        return [self.ids[row - 1] if (row := self.row(name)) else name for name in ids]
 
     def marked(self, ids: Sequence[str]) -> np.ndarray:
         """For each row, whether it is one of `ids` in any spelling."""

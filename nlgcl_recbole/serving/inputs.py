@@ -5,7 +5,7 @@ import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, groupby
+from itertools import chain, compress, groupby
 from numbers import Number
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # An id; text as it is typed after a flag; a `Path`; a table or a column; or any list of ids.
 Ids: TypeAlias = Any
+# Ids in the order given, and whether each is known.
+Matched: TypeAlias = dict[str, bool]
 
 # Where there is a table of pairs as well, these describe that one.
 _LAYOUT_OPTIONS = {"columns", "sheet", "field_separator"}
@@ -52,24 +54,22 @@ class _Known:
     def __init__(self, *maps: IdMap) -> None:
         self.maps = maps
 
-    def find(self, name: str) -> str | None:
-        for ids in self.maps:
-            if row := ids.row(name):
-                return ids.ids[row - 1]
-        return None
+    def _spelled(self, value: Any) -> tuple[str | None, bool]:
+        exact = self.maps[0].row_of
+        if isinstance(value, str) and value in exact:
+            return str(value), True
+        if name := as_id(value):
+            for ids in self.maps:
+                if row := ids.row(name):
+                    return ids.ids[row - 1], True
+        return name, False
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self.find(name) is not None
+        return self._spelled(name)[1]
 
-    def spelled(self, values: Iterable[Any]) -> list[str]:
+    def matched(self, values: Iterable[Any]) -> Matched:
         """Without repeats and blanks."""
-        exact = self.maps[0].row_of
-        names = (v if type(v) is str and v in exact else self._respelled(v) for v in values)
-        return list(dict.fromkeys(filter(None, names)))
-
-    def _respelled(self, value: Any) -> str | None:
-        name = str(value) if isinstance(value, str) else as_id(value)
-        return name and (self.find(name) or as_id(name))
+        return {name: is_known for name, is_known in map(self._spelled, values) if name}
 
     def is_file_name(self, text: str) -> bool:
         """Where the run's ids are themselves shaped like paths, only a table's suffix tells."""
@@ -138,6 +138,9 @@ def _is_id_table(ids: Ids) -> bool:
     """A dict whose values are no lists has ids for its keys."""
     if isinstance(ids, Mapping):
         return any(map(pd.api.types.is_list_like, ids.values()))
+    # A plain column of pandas is read as a list, which is many times as fast for a short one.
+    if isinstance(ids, pd.Series | pd.Index):
+        return any(ids.index.names) if isinstance(ids, pd.Series) else ids.nlevels > 1
     return is_table(ids)
 
 
@@ -145,16 +148,16 @@ def _is_path(part: Any) -> bool:
     return type(part) is not str and isinstance(part, os.PathLike)
 
 
-def _refuse_file_names(names: list[str], flag: str, known: _Known) -> None:
-    for name in names:
-        if name not in known and looks_like_file(name):
+def _refuse_file_names(names: Matched, flag: str) -> None:
+    for name, is_known in names.items():
+        if not is_known and "." in name and looks_like_file(name):
             raise UserError(
                 f"{flag}: {name!r} is not a known id. In a list, give a file as a pathlib.Path."
             )
 
 
-def _matches(what: str, names: list[str], known: _Known) -> str:
-    others = [name for name in names if name not in known]
+def _matches(what: str, names: Matched) -> str:
+    others = [name for name, is_known in names.items() if not is_known]
     said = f"{what}: {len(names) - len(others):,} of {len(names):,} ids matched"
     more = f" and {len(others) - _SHOWN:,} more" if len(others) > _SHOWN else ""
     return f"{said}. Unknown: {listing(others[:_SHOWN])}{more}" if others else said
@@ -204,7 +207,7 @@ class Inputs:
         return pairs, account.filtered[0]
 
     def ids(self, ids: Ids, flag: str, *maps: IdMap) -> list[str] | None:
-        """Distinct, and spelled as in `maps`. It says how many of them match.
+        """Distinct, and spelled as in `maps`. It says how many match; a filter keeps only those.
 
         Users or items that a program asks for get no such line: an unknown one shows in the result.
         """
@@ -212,28 +215,29 @@ class Inputs:
             return None
         known, is_said = _Known(*maps), flag in _FILTERS or isinstance(ids, Typed)
         if type(ids) is list and not is_said and all(type(name) is str for name in ids):
-            return known.spelled(ids)
-        names: list[str] = []
-        given: list[str] = []
+            return list(known.matched(ids))
+        names: Matched = {}
+        given: Matched = {}
         lines = []
         parts = [ids] if (is_one_table := _is_id_table(ids)) else _parts(ids, known, flag)
         for is_path, group in groupby(parts, _is_path):
             if not is_path:
-                listed = known.spelled(self._read(ids, flag, known) if is_one_table else group)
-                names, given = names + listed, given + listed
+                given |= known.matched(self._read(ids, flag, known) if is_one_table else group)
+                names |= given
                 continue
             for path in table_sources(list(group)):
-                names += (listed := known.spelled(self._read(path, flag, known)))
-                lines.append(_matches(f"--{flag} {path}", listed, known))
+                names |= (listed := known.matched(self._read(path, flag, known)))
+                lines.append(_matches(f"--{flag} {path}", listed))
         if is_said and (given or not lines):
-            lines.insert(0, _matches(f"--{flag}", list(dict.fromkeys(given)), known))
+            lines.insert(0, _matches(f"--{flag}", given))
         if flag in _FILTERS and not is_one_table:
-            _refuse_file_names(given, flag, known)
-        if flag == "allow" and not any(name in known for name in names):
+            _refuse_file_names(given, flag)
+        if flag == "allow" and not any(names.values()):
             raise UserError(f"The run knows none of the allowed items. {'. '.join(lines)}.")
         if lines:
-            console.print("\n".join(lines))
-        return list(dict.fromkeys(names))
+            # Not through the console, whose rendering takes longer than one user's ranking.
+            print(*lines, sep="\n", file=console.file)
+        return list(compress(names, names.values()) if flag in _FILTERS else names)
 
     def _read(self, source: TableSource, flag: str, known: _Known) -> list[str]:
         from nlgcl_recbole.data.id_lists import read_ids

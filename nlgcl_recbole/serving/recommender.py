@@ -74,10 +74,11 @@ class Recommender:
 
     def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> tuple[History, int]:
         """Also the number of pairs whose item the model does not know."""
-        users = IdMap(pairs["user"].cat.categories.tolist())
-        liked, known = (pairs_by_id(table, users, self.items) for table in (pairs, filtered))
+        users = IdMap(self.users.as_stored(pairs["user"].cat.categories.tolist()))
+        liked = pairs_by_id(pairs, users, self.items)
+        seen = liked + pairs_by_id(filtered, users, self.items) if len(filtered) else liked
         unknown = np.count_nonzero(self.items.rows_of_column(pairs["item"]) == 0)
-        return History(users, liked, liked + known), int(unknown)
+        return History(users, liked, seen), int(unknown)
 
     def allowed(self, allow: Sequence[str] | None, deny: Sequence[str] | None) -> np.ndarray | None:
         """Ids that the model does not know can be neither recommended nor left out."""
@@ -102,7 +103,8 @@ class Recommender:
         unknown: str,
         threads: int | None,
     ) -> Iterator[Lists]:
-        names = self._everyone(history, unknown) if users is None else users
+        if (names := users) is None:
+            names = history.users.ids if history else self._everyone(unknown)
         vectors, ranker = self.vectors, _on(threads, self.ranker)
         rows, k = self.users.rows(names), min(k, len(self.model.items))
         if history is None and unknown == "error" and vectors.has_user[rows].all():
@@ -136,11 +138,8 @@ class Recommender:
             )
             yield lists if unknown == "popular" else lists._replace(sources=None)
 
-    def _everyone(self, history: History | None, unknown: str) -> Sequence[str]:
-        """The users of `history`, or else those of the run who can be served."""
-        if history:
-            ids, rows = history.users.ids, self.users.rows(history.users.ids)
-            return np.where(rows > 0, self.users.by_row[rows], np.array(ids, object)).tolist()
+    def _everyone(self, unknown: str) -> Sequence[str]:
+        """Nobody asked for a stranger by name, so one of them does not stop the rest."""
         has_user = self.vectors.has_user[1:]
         if unknown == "popular" or has_user.all():
             return self.users.ids

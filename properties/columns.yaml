@@ -29,8 +29,8 @@ label:
 # The first list holds times and the second dates. Their values decide: see data/times.py.
 time:
   - [timestamp, time, datetime, ts, eventtime, eventtimestamp, createdat, unixreviewtime, unixtime,
-     unixtimestamp, timestampms]
-  - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate, tdat]
+     unixtimestamp, timestampms, timestampcreated]
+  - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate, reviewdate, tdat]
 clock:
   - [timeofday, clock, hourmin, hhmm, hhmmss, hms]
   - [hour]

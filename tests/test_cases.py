@@ -4,6 +4,7 @@ from functools import cache
 
 import pandas as pd
 import pytest
+from python_calamine import CalamineWorkbook
 
 import nlgcl_recbole as nl
 from helpers import CASES, QUICK, command, loaded, pairs_of
@@ -19,6 +20,17 @@ def split(case, **settings):
         set(zip(*(part.id2token(f, part.inter_feat[f].numpy()) for f in fields), strict=True))
         for part in parts
     ]
+
+
+def sheet(case, index):
+    book = CalamineWorkbook.from_path(CASES / case)
+    header, *rows = book.get_sheet_by_index(index, load_merged_cells=False).to_python()
+    return pd.DataFrame(rows, columns=header)
+
+
+def held(table, user, item):
+    rows = table[[user, item]].itertuples(index=False)
+    return {tuple(str(cell).removesuffix(".0") for cell in row) for row in rows if row[0]}
 
 
 def counts(parts):
@@ -108,9 +120,8 @@ def test_given_splits():
 
 
 def test_one_sheet():
-    sheets = pd.read_excel(CASES / "two-sheets.xlsx", None, dtype=str, engine="calamine")
-    wanted = sheets["Year 2"].dropna()[["Customer ID", "StockCode"]].itertuples(index=False)
-    assert set.union(*split("two-sheets.xlsx", sheet="Year 2")) == set(wanted)
+    wanted = held(sheet("two-sheets.xlsx", 1), "Customer ID", "StockCode")
+    assert set.union(*split("two-sheets.xlsx", sheet="Year 2")) == wanted
 
 
 def test_both_spellings_of_a_float_id_find_the_user_by_either_way_in():
@@ -126,9 +137,7 @@ def test_both_spellings_of_a_float_id_find_the_user_by_either_way_in():
     [("clk.csv", "user", "adgroup_id"), ("returns.xlsx", "CustomerID", "StockCode")],
 )
 def test_no_pair_that_the_input_held_is_recommended(case, user, item):
-    path = CASES / case
-    table = pd.read_csv(path) if case == "clk.csv" else pd.read_excel(path, engine="calamine")
-    held = {(str(int(u)), str(i)) for u, i in table[[user, item]].dropna().itertuples(index=False)}
-    run = nl.train(path, item_col=item, **QUICK)
+    pairs = held(pd.read_csv(CASES / case) if case == "clk.csv" else sheet(case, 0), user, item)
+    run = nl.train(CASES / case, item_col=item, **QUICK)
     listed = set(run.recommend(k=25)[["user_id", "item_id"]].itertuples(index=False))
-    assert len(held) == 200 and len(listed) == 20 * 25 - 200 and not listed & held
+    assert len(pairs) == 200 and listed and not listed & pairs

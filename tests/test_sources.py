@@ -14,7 +14,7 @@ import pytest
 import scipy.sparse as sp
 
 import nlgcl_recbole as nl
-from helpers import FIXTURES, QUICK, clicks, command, pairs_of
+from helpers import FIXTURES, QUICK, clicks, command, cut_short, pairs_of
 from nlgcl_recbole.data.interactions import Account, read_interactions
 from nlgcl_recbole.host.schema import TableSettings
 from test_cases import split
@@ -193,7 +193,7 @@ def test_a_run_remembers_its_files_and_asks_again_for_a_pipe(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["guessed", "misread"])
-def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name):
+def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypatch):
     """One table is in cp1252, with `12001.0`, `NA` and returns; one has `7 ` and a `clk` of 0."""
     shutil.copytree(FIXTURES / "format-1" / name, name)
     begun, data = nl.load(f"{name}/run"), Path(name, "log.csv")
@@ -202,7 +202,10 @@ def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name):
     with pytest.raises(nl.UserError, match="data has changed"):
         nl.train(data, out=f"{name}/run", resume=True)
     data.write_bytes(whole)
-    run = nl.train(data, out=f"{name}/run", resume=True)
+    shutil.move(f"{name}/run", "r")
+    data.rename("c.csv")
+    cut_short(monkeypatch, 1, resume=True, embedding_size=4)
+    run = nl.train(out="r", resume=True)
     assert run.result["epochs"] == 3
     for part, pairs in begun.model.pairs.items():
         assert (pairs != run.model.pairs[part]).nnz == 0

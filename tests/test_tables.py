@@ -365,7 +365,9 @@ def test_sheets_with_other_columns_are_not_joined_unasked():
 
 
 def test_json_keys_may_first_appear_late_and_unused_ones_may_nest():
-    lines = ['{"item": "a", "tags": [1], "text": "\\ud83d"}'] * 9000 + ['{"user": 7, "item": "b"}']
+    lines = ['{"item": "a", "tags": [1], "response": {}, "text": "\\ud83d"}'] * 9000 + [
+        '{"user": 7, "item": "b"}'
+    ]
     assert pairs("\n".join(lines), "t.jsonl") == [("7", "b")]
-    with pytest.raises(nl.UserError, match="line 1: tags must be a single value"):
+    with pytest.raises(nl.UserError, match="'tags' must be a single value"):
         read(Path("t.jsonl"), item_col="tags")

@@ -1,6 +1,8 @@
 """The `nlgcl` command. Each verb's module parses, calls the API and prints."""
 
+import errno
 import gc
+import io
 import sys
 from collections.abc import Sequence
 
@@ -8,6 +10,7 @@ import typer
 
 from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, study, train, tune
 from nlgcl_recbole.cli.signals import signals_as_exceptions
+from nlgcl_recbole.host import address_space
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 
@@ -35,10 +38,23 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # again, and once more at exit.
     gc.set_threshold(200_000)
     try:
-        with signals_as_exceptions():
-            app(arguments, prog_name="nlgcl")
+        with signals_as_exceptions(), address_space.explained():
+            try:
+                app(arguments, prog_name="nlgcl")
+            finally:
+                sys.stdout.flush()
     except UserError as error:
         console.print(f"Error: {error}")
         sys.exit(2)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
+            raise
+        if error.errno != errno.EPIPE:
+            console.print(
+                f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}."
+            )
+        # Python would try to write what is left once more, at exit.
+        sys.stdout = io.StringIO()
+        sys.exit(1 if error.errno == errno.EPIPE else 2)
     finally:
         gc.freeze()

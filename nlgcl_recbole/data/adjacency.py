@@ -21,6 +21,7 @@ _LINES_TO_JUDGE = 20_000
 
 
 def user_lines(name: str, data: bytes, separator: str | None) -> Table:
+    separator = separator or ("," if re.match(rb"\s*[^\s,]+,", data) else None)
     data = data.replace(separator.encode(), b" ") if separator else data
     lines = pa.array(data.splitlines(), pa.large_binary()).view(pa.large_string())
     words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))

@@ -29,8 +29,7 @@ class Column:
     def __init__(self, table: Table, index: int, cells: pa.ChunkedArray) -> None:
         self.table, self.name = table, table.header[index].strip()
         self.cells = plain(cells)
-        if pa.types.is_nested(self.cells.type):
-            raise UserError(f"{table.name}: each cell of {self.name!r} must hold a single value.")
+        self.is_nested = pa.types.is_nested(self.cells.type)
         # The table's row of each cell, once some have been left out.
         self.rows: np.ndarray | None = None
         # The ids that the table writes in another way, with their first spelling.
@@ -48,6 +47,10 @@ class Column:
             self.rows, self.cells = np.flatnonzero(rows), self.cells.filter(rows)
 
     def distinct(self) -> tuple[np.ndarray, pa.Array]:
+        if self.is_nested:
+            raise UserError(
+                f"{self.table.name}: each cell of {self.name!r} must be a single value."
+            )
         cells = self.cells.cast(pa.string()) if pa.types.is_null(self.cells.type) else self.cells
         if not len(cells):
             return np.zeros(0, np.int32), pa.array([], cells.type)
@@ -83,7 +86,7 @@ class Column:
             places = np.zeros(len(values), bool)
             places[list(changed)] = True
             names = pa.array([name or "" for name in changed.values()], values.type)
-            values = pc.replace_with_mask(values, places, names)
+            values = pc.replace_with_mask(values, pa.array(places), names)
             spelt = list(zip(names.to_pylist(), written.filter(places).to_pylist(), strict=True))
             self.spellings = dict(reversed(spelt))
         for pattern, why in (
@@ -132,7 +135,7 @@ class Column:
 
     def numbers(self, *, strict: bool = True, advice: str = "") -> np.ndarray | None:
         """Floats, with NaN for a missing cell. Other text is refused, or else gives `None`."""
-        if not self.is_text:
+        if not (self.is_text or self.is_nested or pa.types.is_temporal(self.cells.type)):
             return self.cells.cast(pa.float64(), safe=False).to_numpy()
         codes, values = self.words()
         text = values.to_pandas().str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")

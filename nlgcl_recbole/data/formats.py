@@ -27,6 +27,8 @@ _JSON = re.compile(rb'\s*((\[\s*)?\{\s*"|\[\s*("|\[\s*["\d]|\d+\s*(,|\]\s*$)))')
 def reading(name: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise
     except UnicodeError as error:
         raise UserError(f"Cannot read {name}: {error}. Check --encoding.") from None
     except (pa.ArrowException, OSError) as error:

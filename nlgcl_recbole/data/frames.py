@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -15,6 +16,8 @@ from nlgcl_recbole.data.tables import ArrowTable, Table, as_text
 from nlgcl_recbole.host import memory
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
+
+_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 class _PandasTable(Table):
@@ -65,8 +68,6 @@ class ParquetTable(Table):
         self.header = self.stored + [key for key, _ in self.keys]
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        from urllib.parse import unquote
-
         import pyarrow.parquet
 
         rows, names = self.metadata.num_rows, self.stored + [key for key, _ in self.keys]
@@ -78,9 +79,6 @@ class ParquetTable(Table):
             for key, value in self.keys
         }
         return [constant[n] if n in constant else table[n] for n in (names[i] for i in wanted)]
-
-
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 def feather_table(name: str, content: Path | pa.Buffer) -> Table:
@@ -163,5 +161,7 @@ def memory_table(source: TableSource, roles: Sequence[str], settings: TableSetti
         source = source.to_arrow() if hasattr(type(source), "to_arrow") else source
         is_column = isinstance(source, pa.Array | pa.ChunkedArray)
         return ArrowTable(name, pa.table({"id": source} if is_column else source))
+    except MemoryError:
+        raise
     except Exception as error:  # Each library has errors of its own.
         raise UserError(f"Cannot read {name} as a table: {error}") from None

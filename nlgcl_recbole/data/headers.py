@@ -40,7 +40,7 @@ def header_row(rows: Sequence[Row], roles: Sequence[str], settings: TableSetting
 
 def refuse_lost_rows(name: str, above: Sequence[Row], header: Row, below: Sequence[Row]) -> None:
     """Neither the header nor a title above it may be shaped like the data."""
-    shapes = {shape for row in below if any(shape := _shape(row))}
+    shapes = {shape for row in below if len(row) == len(header) and any(shape := _shape(row))}
     # pandas numbers the columns that have no names.
     is_numbered = len(header) > 2 and list(header) == [str(n) for n in range(len(header))]
     lost = [header] if _NUMBER in _shape(header) and _shape(header) in shapes else []

@@ -8,7 +8,7 @@ from typing import Any
 from nlgcl_recbole.host.errors import UserError
 
 # Beyond this, a float cannot tell neighbouring whole numbers apart. Excel keeps 15 digits.
-EXACT_FLOATS = 10**15
+_EXACT_FLOATS = {"float16": 2**11, "float32": 2**24, "float": 10**15}
 # How programs write an empty cell, in lower case.
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "(null)", "none", "nil"]
 MISSING_WORDS += ["undefined", "unknown", "missing", "-", "?", "\\n"]
@@ -19,7 +19,7 @@ _WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
 
 def as_id(value: Any) -> str | None:
     """Text with no spaces around it, in which `7.0` is `7`. A missing or blank value has none."""
-    if type(value) is int:
+    if type(value) in (int, bool):
         return str(value)
     if not isinstance(value, str):
         value = _as_text(value)
@@ -38,8 +38,7 @@ def _as_text(value: Any) -> str:
     if isinstance(value, Real) and not isinstance(value, Integral):
         if value != value:
             return ""
-        limit = {2: 2**11, 4: 2**24}.get(int(getattr(value, "itemsize", 8)), EXACT_FLOATS)
-        if abs(float(value)) >= limit:
+        if abs(float(value)) >= _EXACT_FLOATS.get(type(value).__name__, _EXACT_FLOATS["float"]):
             raise UserError(f"The id {value} is a float too large to be exact. Save ids as text.")
         if float(value).is_integer():
             return str(int(float(value)))

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import union_categoricals
 
 from nlgcl_recbole.data import columns, times
-from nlgcl_recbole.data.cells import Column, read_columns
+from nlgcl_recbole.data.cells import Column, matches, read_columns
 from nlgcl_recbole.data.formats import open_tables, reading, stacked
 from nlgcl_recbole.data.sources import Tables, table_sources
 from nlgcl_recbole.data.tables import Table
@@ -149,7 +149,10 @@ class _Rows:
         """Drop the rows that say no, by an outcome, a return or a rating; and give their ids."""
         before, read = self.keep.copy(), self.read
         if label := read.get("label"):
-            self.drop(f"{label.name} is not positive", _says_no(label, self.settings))
+            if (says_no := _says_no(label, self.settings)) is None:
+                del self.roles["label"], self.indices["label"]
+            else:
+                self.drop(f"{label.name} is not positive", says_no)
         if quantity := read.get("quantity"):
             self.drop(f"{quantity.name} is negative", quantity.is_negative())
         if rating := read.get("rating"):
@@ -211,11 +214,15 @@ class _Rows:
         return result
 
 
-def _says_no(column: Column, settings: TableSettings) -> np.ndarray:
+def _says_no(column: Column, settings: TableSettings) -> np.ndarray | None:
+    """`None` where the values show that the column is no outcome, whatever its name."""
     is_vague = settings.label_col is None and columns.is_a(column.name, "vague")
-    # A label with many words is a category. One with two says yes and no, in words unknown here.
-    if is_vague and column.numbers(strict=False) is None and len(column.cells.unique()) > 2:
-        return np.zeros(len(column.cells), bool)
+    if settings.label_col is None and (column.is_nested or column.numbers(strict=False) is None):
+        if column.is_nested or matches(column.words()[1], r"\d\D+\d").any():
+            return None
+        # Many words are categories. Two say yes and no, in words unknown here.
+        if is_vague and len(column.cells.unique()) > 2:
+            return None
     values = column.numbers(advice=" Write it as 0 and 1, or ignore it with --label_col none.")
     assert values is not None
     if is_vague and (values > 1).any():
@@ -224,5 +231,5 @@ def _says_no(column: Column, settings: TableSettings) -> np.ndarray:
                 f"{column.table.name}: {column.name} is not a 0/1 column. Give --label_col "
                 f"{column.name} to drop its rows of zero or less, or --label_col none to keep them."
             )
-        return np.zeros(len(values), bool)
+        return None
     return ~(values > 0)

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from nlgcl_recbole.data.decoding import text_lines
-from nlgcl_recbole.data.tables import EmptyTable, Table, as_text
+from nlgcl_recbole.data.tables import EmptyTable, Table, as_text, nested
 from nlgcl_recbole.host.errors import UserError
 
 _RECORDS_A_CHUNK = 1 << 13
@@ -26,8 +26,7 @@ class JsonTable(Table):
         self.name, self.numbers = name, array("q")
         self.unit = "record" if re.match(rb"\s*\[", data) else "line"
         chunks: dict[str, list[pa.Array]] = {}
-        # The first row in which a key holds a list or an object.
-        self.nested: dict[str, int] = {}
+        with_lists: set[str] = set()
         records, done = (self._array if self.unit == "record" else self._lines)(data), 0
         while chunk := list(islice(records, _RECORDS_A_CHUNK)):
             for key in dict.fromkeys(chain.from_iterable(chunk)):
@@ -35,18 +34,19 @@ class JsonTable(Table):
                     raise UserError(f"{name} must hold an object for each row, with the same keys.")
                 chunks.setdefault(key, [pa.nulls(done, pa.string())])
             for key, column in chunks.items():
-                if key not in self.nested:
-                    column += self._cells(key, [record.get(key) for record in chunk], done)
+                if key not in with_lists:
+                    cells = as_text([record.get(key) for record in chunk])
+                    column += cells.chunks
+                    if pa.types.is_nested(cells.type):
+                        with_lists.add(key)
             done += len(chunk)
         if not chunks:
             raise EmptyTable(f"{name} is empty.")
-        self.header, self.columns = list(chunks), list(chunks.items())
-
-    def _cells(self, key: str, values: list[Any], first_row: int) -> list[pa.Array]:
-        if {list, dict}.isdisjoint(map(type, values)):
-            return as_text(values).chunks
-        self.nested[key] = first_row + [isinstance(v, list | dict) for v in values].index(True)
-        return []
+        self.header = list(chunks)
+        self.columns = [
+            nested(done) if key in with_lists else pa.chunked_array(column)
+            for key, column in chunks.items()
+        ]
 
     def _array(self, data: bytes) -> Iterator[dict[str, Any]]:
         try:
@@ -76,11 +76,7 @@ class JsonTable(Table):
             yield record
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        chosen = [self.columns[index] for index in wanted]
-        for key, _ in chosen:
-            if key in self.nested:
-                raise UserError(f"{self.place(self.nested[key])}: {key} must be a single value.")
-        return [pa.chunked_array(chunks, pa.string()) for _, chunks in chosen]
+        return [self.columns[index] for index in wanted]
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.numbers[row]}"

@@ -71,6 +71,8 @@ class Stack(Table):
 
 
 def _joined(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
+    if any(pa.types.is_nested(part.type) for part in parts):
+        return nested(sum(map(len, parts)))
     if len({part.type for part in parts}) > 1:
         parts = [plain(part).cast(pa.string()) for part in parts]
     return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
@@ -85,9 +87,17 @@ def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(kind) if is_coded else cells
 
 
+def nested(rows: int) -> pa.ChunkedArray:
+    """Stands for a column of lists or objects, which is refused only if it is needed."""
+    return pa.chunked_array([pa.nulls(rows, pa.list_(pa.string()))])
+
+
 def as_text(values: Sequence[Any]) -> pa.ChunkedArray:
     """Cells of mixed types. Text that is not valid stays so, until its column is used."""
-    texts = [value if type(value) is str else _text(value) for value in values]
+    try:
+        texts = [v if type(v) is str or v is None else _text(v) for v in values]
+    except UserError:
+        return nested(len(values))
     try:
         return pa.chunked_array([pa.array(texts, pa.string())])
     except UnicodeError:

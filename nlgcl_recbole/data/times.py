@@ -14,7 +14,7 @@ from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
 
 # A date may be local where the time beside it is in UTC.
-_SAME_EVENT = 2 * DAY
+_WIDEST_ZONE = 14 * 3600 * SECOND
 # 1970 and the years around today, as a spreadsheet counts days.
 _SERIAL_1970, _SERIAL_DAYS = 25_569, (30_000, 70_000)
 
@@ -43,7 +43,7 @@ def row_times(found: Sequence[Column], settings: TableSettings) -> tuple[Times, 
     if times.kind == "clock" or (_is_padded(used[0]) and _clock(times, used[0]) is not None):
         raise UserError(
             f"{used[0].table.name}: {times.name} is a time of day, and has no date. Name the "
-            f"columns of both, as in --time_col DATE,{times.name}."
+            f"columns of both, as in --time_col DATE,{times.name}; or give its --time_format."
         )
     return times, used
 
@@ -77,14 +77,14 @@ class _Reader:
         seconds = np.round((times.values - _SERIAL_1970) * 86_400.0).astype(np.int64)
         return times._replace(kind="date", values=seconds * SECOND)
 
-    def dates(self, among: Sequence[Column]) -> dict[Column, Times]:
-        """Those that can be read as dates."""
-        dates = {}
-        for column in among:
-            with suppress(UserError):
-                if self(column).kind == "date":
-                    dates[column] = self(column)
-        return dates
+    def each(self, kind: str) -> dict[Column, Times]:
+        """The columns that can be read as dates, or as times of day."""
+        found = {}
+        for column in self.found:
+            with suppress(UserError, pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                if self(column).kind == kind:
+                    found[column] = self(column)
+        return found
 
 
 def _is_precise(times: Times) -> bool:
@@ -93,8 +93,9 @@ def _is_precise(times: Times) -> bool:
     return bool((of_day % (1800 * SECOND)).any() or len(np.unique(of_day)) > 2)
 
 
-def _agree(a: Times, b: Times) -> bool:
-    return bool((np.abs(a.values - b.values) < _SAME_EVENT).all())
+def _falls_on(times: Times, days: Times) -> bool:
+    since = times.values - days.values
+    return bool(since.min() >= -_WIDEST_ZONE and since.max() < DAY + _WIDEST_ZONE)
 
 
 def _only(options: Mapping[Column, Times]) -> Column:
@@ -130,25 +131,27 @@ def _choose(read: _Reader) -> list[Column]:
     if dates.kind == "date":
         if _is_precise(dates):
             return [day]
-        others = read.dates([column for column in found if column is not day])
-        if finer := {c: t for c, t in others.items() if _is_precise(t) and _agree(t, dates)}:
+        others = read.each("date")
+        if finer := {c: t for c, t in others.items() if _is_precise(t) and _falls_on(t, dates)}:
             return [_only(finer)]
     # Beside `order_date`, its time of day is `order_time`.
     twin = columns.named(names, columns.folded(day.name).replace("date", "time"))
     places = [n for tier in (twin, *columns.tiers(names, "clock")) for n in tier]
     clock = next((c for c in [*rest, *(found[n] for n in places)] if c is not day), None)
+    if clock and _clock(read(clock), clock) is not None:
+        return [day, clock]
+    # `10:15:00` under another name may be either.
+    clock = clock or next(iter(read.each("clock")), None)
     if clock is None or read(clock).kind == "date":
         return [day]
-    if _clock(read(clock), clock) is not None:
-        return [day, clock]
     # A count that never runs against the dates is the finer time.
     with suppress(UserError):
-        if len(np.unique(dates.values)) > 1:
+        if read(clock).kind == "number" and len(np.unique(dates.values)) > 1:
             return [_only({day: dates, clock: read(clock)})]
     raise UserError(
         f"{day.table.name}: {clock.name} could be a duration or a time of day. Give --time_col "
         f"{day.name!r} for the date alone, or --time_col {f'{day.name},{clock.name}'!r} if it "
-        "counts the seconds of that day."
+        "is the time of that day, or counts its seconds."
     )
 
 

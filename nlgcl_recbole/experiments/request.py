@@ -21,7 +21,10 @@ def layers_of(
     data: Table, config_files: Files, settings: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """The user's settings, weakest first."""
-    files = [config_files] if isinstance(config_files, str | os.PathLike) else config_files or ()
+    is_several = isinstance(config_files, list | tuple)
+    files: Any = config_files if is_several else [config_files] if config_files else []
+    if not all(isinstance(file, str | os.PathLike) for file in files):
+        raise UserError(f"config_files must be a path or a list of paths, not {config_files!r}.")
     layers = [*(properties.read_yaml(Path(file)) for file in files), dict(settings)]
     if data is not None:
         if settings.get("dataset"):

@@ -43,7 +43,7 @@ def as_begun(plan: dict[str, Any], settings: Settings) -> dict[str, Any]:
 
 def is_read_the_old_way(plan: dict[str, Any]) -> bool:
     """Release 0.2 kept returns and `NA`, and guessed code pages."""
-    return "missing_ids" not in plan["config"]
+    return plan.get("read_the_old_way", "missing_ids" not in plan["config"])
 
 
 def reading_as_begun(plan: dict[str, Any]) -> dict[str, Any]:

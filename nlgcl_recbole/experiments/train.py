@@ -1,5 +1,6 @@
 """`train`: check the request, claim the folder, and only then import what is heavy."""
 
+import os
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from nlgcl_recbole.experiments import request
 from nlgcl_recbole.experiments.resuming import is_read_the_old_way, reading_as_begun
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.settings import resolve
+from nlgcl_recbole.host.settings import refuse_ignored, resolve
 
 if TYPE_CHECKING:
     from nlgcl_recbole.serving.run import Run
@@ -35,6 +36,8 @@ def train(
     `docs/own-data.md` and `docs/settings.md`.
     """
     started = time.perf_counter()
+    if not isinstance(out, str | os.PathLike | None):
+        raise UserError(f"out must be a path, not {out!r}.")
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
     if refit and with_valid:
@@ -64,6 +67,8 @@ def train(
                     )
         elif resume and data is None and not checked.values["dataset"]:
             raise UserError(f"{out} holds nothing to resume. Give --data or --dataset to start.")
+        if not earlier:
+            refuse_ignored([checked])
         source = request.source_of(data, checked)
         if folder and earlier and is_read_the_old_way(earlier.plan) and folder.model.exists():
             source.stored = folder.read_model()

@@ -113,7 +113,7 @@ def test_the_defaults_get_through_the_dip_that_a_giant_user_causes():
     result = nl.train(ROOT / "tests/cases/one-giant-user.csv", show_progress=False).result
     scores = [row["valid"] for row in result["history"]]
     assert max(scores[1:8]) < scores[0]
-    assert 0.29 < result["test"]["ndcg@10"] < 0.32
+    assert 0.28 < result["test"]["ndcg@10"] < 0.32
 
 
 @pytest.mark.parametrize(

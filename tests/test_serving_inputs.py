@@ -117,7 +117,18 @@ def test_python_says_so_too_except_for_plain_users(shop, capsys):
 
 @pytest.mark.parametrize("flag", ["--deny", "--allow", "--users"])
 @pytest.mark.parametrize(
-    "text", ["absent.ods", "deny.tx", "lists/deny", "i1,absent.txt", "*.csv", "i1 i2 u1 u2", " "]
+    "text",
+    [
+        "absent.ods",
+        "deny.tx",
+        "lists/deny",
+        "i1,absent.txt",
+        "*.csv",
+        " ",
+        "i1 i2 u1 u2",
+        "[i1,u1]",
+        '"i1,i2,u1,u2',
+    ],
 )
 def test_what_is_neither_a_file_nor_ids_is_refused(shop, flag, text):
     done = command("recommend", shop.path, "--unknown=popular", flag, text)

@@ -82,7 +82,7 @@ def remove_leftovers(folder: Path) -> None:
 
 def refuse_foreign(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
     """Stop unless `path` is new, empty, or known by its content for an earlier `kind`."""
-    with suppress(OSError, ValueError, LookupError, EOFError, NotImplementedError):
+    with suppress(OSError, ValueError, LookupError, EOFError, OverflowError, RuntimeError):
         if not os.path.isfile(path) or not path.stat().st_size or is_ours(path):  # noqa: PTH113
             return
     raise UserError(

@@ -39,8 +39,8 @@ Matched: TypeAlias = dict[str, bool]
 _LAYOUT_OPTIONS = {"columns", "sheet", "field_separator"}
 _LIST_OPTIONS = _LAYOUT_OPTIONS | {"encoding", "user_col", "item_col", "missing_ids"}
 # A folder, or an extension of any kind; but no e-mail address.
-_PATH_SHAPE = re.compile(r"[/\\]|^[^@]*\.[A-Za-z][A-Za-z0-9]{0,7}$")
-_OTHER_SEPARATORS = re.compile(r"[\s;|]+")
+_PATH_SHAPES = re.compile(r"[/\\]"), re.compile(r"^[^@]*\.[A-Za-z][A-Za-z0-9]{0,7}$")
+_OTHER_SEPARATORS, _WRAPPING = re.compile(r"[\s,;|]+"), "[](){}'\""
 _FILTERS, _SHOWN = ("allow", "deny"), 5
 
 
@@ -73,10 +73,15 @@ class _Known:
 
     def is_file_name(self, text: str) -> bool:
         """Where the run's ids are themselves shaped like paths, only a table's suffix tells."""
-        if looks_like_file(text):
-            return True
-        is_path = _PATH_SHAPE.search
-        return bool(is_path(text)) and not any(any(map(is_path, m.ids)) for m in self.maps)
+        return looks_like_file(text) or any(
+            shape.search(text) and not any(any(map(shape.search, m.ids)) for m in self.maps)
+            for shape in _PATH_SHAPES
+        )
+
+    def are_in(self, text: str) -> bool:
+        """As in a list that is written in some other way: `a b`, `a;b` or `[a, b]`."""
+        parts = [part.strip(_WRAPPING) for part in _OTHER_SEPARATORS.split(text)]
+        return text.strip(_WRAPPING) in self or sum(part in self for part in parts) > 1
 
 
 def _is_there(text: str) -> bool:
@@ -107,10 +112,10 @@ def _understood(text: str, known: _Known, flag: str) -> Iterator[str | Path]:
                 yield from table_sources(name)
             except UserError as error:
                 raise UserError(f"--{flag}: {name!r} is not a known id. {error}") from None
-        elif sum(part in known for part in _OTHER_SEPARATORS.split(name)) > 1:
+        elif known.are_in(name):
             raise UserError(
-                f"--{flag}: {listing([name])} is not a known id, but holds some. Put commas "
-                "between ids; or, if it is one id, give it in a file."
+                f"--{flag}: {listing([name])} is not a known id, but holds one. Write ids as "
+                "ID,ID with no brackets or quotes; or, if this is one id, give it in a file."
             )
         else:
             yield cell

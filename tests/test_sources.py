@@ -47,7 +47,15 @@ def pipe_in(monkeypatch, content):
 
 
 def test_several_files_a_glob_and_a_folder():
-    write({"log/01.csv": TRAIN, "log/02.csv.gz": VALID, "log/03.csv": "", "log/_SUCCESS": ""})
+    write(
+        {
+            "log/01.csv": TRAIN,
+            "log/log.csv": TRAIN[:1],
+            "log/02.csv.gz": VALID,
+            "log/03.csv": "",
+            "log/_SUCCESS": "",
+        }
+    )
     write({"log/march/04.parquet": TEST.astype(int).assign(note=1), "log/README.txt": "Notes"})
     listed = ["log/01.csv", Path("log/02.csv.gz"), "log/march"]
     for data in ("log", "log/*", "log/**/0*", listed, [TRAIN, "log/0[23]*", TEST]):
@@ -69,7 +77,8 @@ def test_a_partition_is_a_column():
     pd.concat([TRAIN.assign(click=1), TEST.assign(click=0)]).to_parquet(
         "p", partition_cols=["click"]
     )
-    assert read("p") == rows(TRAIN)
+    write({"c/click=1/a.csv": TRAIN, "c/click=0/a.csv": TEST})
+    assert read("p") == read("c") == rows(TRAIN)
 
 
 @pytest.mark.parametrize("form", ["csv", "json", "parquet"])
@@ -128,6 +137,7 @@ def test_a_given_split_in_any_format(files):
     ("files", "message"),
     [
         ({"train.csv": TRAIN, "valid.csv": VALID}, "no file for test"),
+        ({"train.csv": TRAIN, "held-out.csv": TEST}, "no file for test"),
         ({"train.csv": TRAIN, "test.csv": TEST, "test_negative.csv": VALID}, "keep one"),
         ({f"u{n}.{part}.csv": TABLE for n in (1, 2) for part in ("train", "test")}, "keep one"),
         ({"train.txt": "0 1 2\n1 2 3\n", "test.txt": "0 3\n"}, "--columns user,items"),
@@ -154,7 +164,7 @@ def test_tables_in_memory():
     matrix = sp.coo_array(([1] * 200 + [0], [np.append(numbers[c], 30) for c in numbers]))
     by_user = TABLE.groupby("user_id")["item_id"].agg(list).to_dict()
     tables = [polars, polars.lazy(), polars.cast(pl.Categorical), pa.table(TABLE)]
-    tables += [pa.table(TABLE).to_reader(), pa.record_batch(numbers), matrix, sp.lil_matrix(matrix)]
+    tables += [pa.table(TABLE).to_reader(), pa.record_batch(numbers), matrix, sp.dok_matrix(matrix)]
     tables += [TABLE.set_index("user_id"), TABLE.set_index(["user_id", "item_id"])]
     tables += [TABLE.groupby(["user_id", "item_id"]).size(), TABLE.set_index("user_id")["item_id"]]
     tables += [by_user, {user: dict.fromkeys(items, 5) for user, items in by_user.items()}]

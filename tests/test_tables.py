@@ -265,6 +265,15 @@ def test_columns_names_those_of_a_file_with_no_header(separator, top):
     assert pairs(text, columns="user,_,item") == NUMBERS
 
 
+@pytest.mark.parametrize("text", ["1\ta b\t\n", '1,a b,"x;y"\n', "1::a b::x,y|z\n", '1 "a b" x\n'])
+def test_the_separator_of_a_file_with_no_header_is_not_one_in_its_cells(text):
+    assert pairs(text, columns="user,item" + ",_" * ("x" in text)) == [("1", "a b")]
+
+
+def test_a_header_may_hold_a_number():
+    assert pairs("user,item,2026\nann,tea,5\n") == [("ann", "tea")]
+
+
 def test_columns_also_names_a_sheets_or_a_frames():
     table = pd.DataFrame(NUMBERS).astype(int)
     table.to_excel("t.xlsx", header=False, index=False, startrow=1, startcol=2)
@@ -283,8 +292,10 @@ def test_columns_also_names_a_sheets_or_a_frames():
     [
         ("1,2\n3,4\n5,1\n", {"user_col": "1", "item_col": "2"}),
         ("7,8\n1,2\n3,4\n", {"user_col": "1", "item_col": "2"}),
+        ("u1,i1\nu1,i2\n", {"user_col": "u1", "item_col": "i1"}),
         ("u1,i1\nuser,item\nu2,i2\n", {}),
         ("ann,tea\nclient,book\nbob,tea\n", {}),
+        ("1;2;4,5\n3;4;2,5\n", {"columns": "user,item"}),
         ("1,2,3\n4,5,6\n", {"columns": "user,item"}),
         ("1,2\n3,4,5\n6,7,8\n", {"columns": "user,item,_"}),
     ],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nlgcl_recbole.data.sources import STDIN, Tables, files_in, table_sources
+from nlgcl_recbole.data.sources import STDIN, Tables, files_in, suffix_of, table_sources
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import UserError, suggestion
 from nlgcl_recbole.host.schema import DataSettings
@@ -69,16 +69,20 @@ def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
         return split
     words = {part: re.escape(part) for part in parts} if parts else _PARTS
     found: dict[str, dict[Path, re.Match[str]]] = {part: {} for part in words}
-    for file in files_in(folder):
+    for file in (tables := files_in(folder)):
         named = {p: m for p, w in words.items() if (m := _part_in(file.relative_to(folder), w))}
         if named:
             part = max(named, key=lambda part: named[part].start(2))
             found[part][file] = named[part]
-    if not parts and sum(map(bool, found.values())) < 2:
+    # Beside other tables, `train.csv` is a part of something. Alone, it is the table.
+    if not parts and len(found["train"]) in (0, len(tables)) and sum(map(bool, found.values())) < 2:
         return []
     for part, files in found.items():
         if not files and (parts or part != "valid"):
-            raise UserError(f"{folder} holds part of a split, but no file for {part}.")
+            raise UserError(
+                f"{folder} holds part of a split, but no file for {part}. To read files as one "
+                "table, name them with --data or a glob."
+            )
         # A part may come in numbered pieces. Folds, copies and lists of negatives are no pieces.
         kinds = {(m[1], re.sub(r"\d[-\da-f]*|(?<=/)[^.]*", "", m[2])): f for f, m in files.items()}
         if len(kinds) > 1:
@@ -93,13 +97,10 @@ def _files_in(folder: Path, name: str, parts: Sequence[str] | None) -> list[Tabl
     whole = None if parts else _matching(folder, rf"{re.escape(name)}\.inter")
     if not whole and (split := _given_split(folder, parts)):
         return split
-    whole = whole or _whole_in(folder, name)
+    whole = (
+        whole or _matching(folder, r".*\.inter") or _matching(folder, rf"{re.escape(name)}\.csv")
+    )
     return [whole] if whole else []
-
-
-def _whole_in(folder: Path, name: str) -> Path | None:
-    """The one table of a data set's folder, which may hold side files too."""
-    return _matching(folder, r".*\.inter") or _matching(folder, rf"{re.escape(name)}\.csv")
 
 
 def from_data(data: Tables, settings: DataSettings) -> Source:
@@ -115,8 +116,9 @@ def from_data(data: Tables, settings: DataSettings) -> Source:
     name = first.resolve().name
     if split := _given_split(first, settings.benchmark_filename):
         return Source(name, split, sources)
-    is_pooled = sum(".inter" in file.suffixes for file in files_in(first)) > 1
-    return Source(name, [(not is_pooled and _whole_in(first, name)) or first], sources)
+    # RecBole's folders hold other files beside the interactions.
+    atomic = [file for file in files_in(first) if suffix_of(file.name) == ".inter"]
+    return Source(name, [atomic[0] if len(atomic) == 1 else first], sources)
 
 
 def _split_of(given: tuple[Tables, ...]) -> list[Tables]:

@@ -139,8 +139,10 @@ def refuse_session_for_person(
 
 def may_hold_times(name: str) -> bool:
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name))
-    usual = {"ts", "at", "dt", "on", "when", "epoch", "unix", "utc", "ms", "millis", "created"}
+    usual = {"ts", "at", "dt", "on", "when", "epoch", "unix", "utc", "ms", "millis"}
     is_usual = not usual.isdisjoint(map(str.lower, words))
     return (
-        is_usual or is_a(name, "time") or bool(re.search("time|(?<!candi)date|stamp", folded(name)))
+        is_usual
+        or is_a(name, "time")
+        or bool(re.search("time|(?<!candi)date|stamp|^created$", folded(name)))
     )

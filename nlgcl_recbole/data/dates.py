@@ -58,6 +58,8 @@ def read_times(column: Column, time_format: str | None) -> Times:
             # Arrow is far faster than the general way below, and most files are plain.
             if (numbers := _cast(cells, pa.int64())) is not None:
                 return _from_numbers(column, numbers)
+            if pa.types.is_floating(cells.type) and not pc.any(pc.is_nan(cells)).as_py():
+                return _from_numbers(column, cells.cast(pa.float64()).to_numpy())
             for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) if column.is_text else ():
                 if (dates := _cast(cells, kind)) is not None:
                     return Times(name, "date", dates.view(np.int64))

@@ -13,7 +13,7 @@ from nlgcl_recbole.data import adjacency, frames, headers
 from nlgcl_recbole.data.decoding import as_utf8, read_bytes
 from nlgcl_recbole.data.json_table import JsonTable
 from nlgcl_recbole.data.sources import TableSource, files_in, format_of, name_of
-from nlgcl_recbole.data.tables import EmptyTable, Stack, Table
+from nlgcl_recbole.data.tables import EmptyTable, Partition, Stack, Table
 from nlgcl_recbole.data.text import TextTable
 from nlgcl_recbole.data.workbook import Sheet, open_sheets
 from nlgcl_recbole.host.errors import UserError
@@ -63,14 +63,16 @@ def _open(source: TableSource, roles: Sequence[str], settings: TableSettings) ->
             tables = _open_file(source, roles, settings)
         else:
             tables = [frames.memory_table(source, roles, settings)]
-    names = settings.columns if settings.insists_on("columns") else None
-    for table in tables if names and names != adjacency.USER_LINES else ():
-        assert names
-        if len(table.header) != len(names) and len(roles) > 1:
-            raise headers.wrong_width(table.name, table.header, names)
-        # Text and sheets have done this, as their first row may be data.
-        if len(table.header) == len(names) and not isinstance(table, TextTable | Sheet):
-            table.header = names
+    names, is_log = settings.columns, len(roles) > 1
+    if names and names != adjacency.USER_LINES and settings.insists_on("columns"):
+        for table in tables:
+            # Text and sheets have taken the names already, as their first row may be data.
+            if len(table.header) == len(names) and not isinstance(table, TextTable | Sheet):
+                table.header = names
+            if is_log and table.header[: len(names)] != names:
+                raise headers.wrong_width(table.name, table.header, names)
+    if is_log and isinstance(source, Path) and "=" in str(source.parent):
+        return [Partition(table, source) for table in tables]
     return tables
 
 

@@ -1,9 +1,8 @@
 """Tables that are in memory already, and files of typed columns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 from zipfile import BadZipFile
 
 import pandas as pd
@@ -11,13 +10,12 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from nlgcl_recbole.data import columns
+from nlgcl_recbole.data.ids import is_several
 from nlgcl_recbole.data.sources import TableSource, name_of
 from nlgcl_recbole.data.tables import ArrowTable, Table, as_text
 from nlgcl_recbole.host import memory
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
-
-_NO_KEY = "__HIVE_DEFAULT_PARTITION__"
 
 
 class _PandasTable(Table):
@@ -54,31 +52,21 @@ class _PandasTable(Table):
 
 
 class ParquetTable(Table):
-    """A partitioned table keeps some columns in the names of its folders, as `day=2026-01-01`."""
-
     def __init__(self, name: str, content: Path | pa.Buffer) -> None:
         import pyarrow.parquet
 
         self.name, self.content = name, content
         self.metadata = pyarrow.parquet.read_metadata(content)
-        self.stored = self.metadata.schema.to_arrow_schema().names
-        folders = content.parent.parts if isinstance(content, Path) else ()
-        keys = dict(folder.split("=", 1) for folder in folders if "=" in folder)
-        self.keys = [(key, value) for key, value in keys.items() if key not in self.stored]
-        self.header = self.stored + [key for key, _ in self.keys]
+        self.header = self.stored = self.metadata.schema.to_arrow_schema().names
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
         import pyarrow.parquet
 
-        rows, names = self.metadata.num_rows, self.stored + [key for key, _ in self.keys]
-        memory.require(32 * rows * len(wanted), f"Reading {self.name}", "Use fewer rows.")
+        cells, names = self.metadata.num_rows * len(wanted), [self.stored[n] for n in wanted]
+        memory.require(32 * cells, f"Reading {self.name}", "Use fewer rows.")
         with pyarrow.parquet.ParquetFile(self.content, metadata=self.metadata) as file:
-            table = file.read(list({names[index] for index in wanted} & set(self.stored)))
-        constant = {
-            key: pa.chunked_array([pa.repeat(unquote(value).replace(_NO_KEY, ""), rows)])
-            for key, value in self.keys
-        }
-        return [constant[n] if n in constant else table[n] for n in (names[i] for i in wanted)]
+            table = file.read(list(set(names)))
+        return [table[name] for name in names]
 
 
 def feather_table(name: str, content: Path | pa.Buffer) -> Table:
@@ -109,8 +97,11 @@ def _matrix_table(name: str, matrix: Any) -> Table:
     return ArrowTable(name, table, "entry")
 
 
-def _is_several(value: Any) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str | bytes)
+def _listed(value: Any) -> list[Any]:
+    """A set is sorted, since its order differs from process to process."""
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=str)
+    return list(value) if is_several(value) else [value]
 
 
 def _dict_table(
@@ -121,12 +112,12 @@ def _dict_table(
         raise UserError("A dict holds each user's items. Give a split as a tuple: (train, test).")
     keys = [str(key) for key in given]
     if len(keys) < 1000 and columns.names_all(keys, roles, settings):
-        cells = [as_text(list(v) if _is_several(v) else [v]) for v in given.values()]
+        cells = [as_text(_listed(v)) for v in given.values()]
         return ArrowTable(name, pa.table(cells, keys))
     if len(roles) == 1:
         return ArrowTable(name, pa.table({roles[0]: as_text(list(given))}))
     # A user with no item keeps a row, so as not to vanish from a history.
-    items = [(list(v) or [None]) if _is_several(v) else [v] for v in given.values()]
+    items = [_listed(v) or [None] for v in given.values()]
     table = {
         "user": as_text([user for user, own in zip(given, items, strict=True) for _ in own]),
         "item": as_text([item for own in items for item in own]),
@@ -140,10 +131,10 @@ def _dict_table(
 
 def memory_table(source: TableSource, roles: Sequence[str], settings: TableSettings) -> Table:
     name = name_of(source)
-    if isinstance(source, Mapping):
-        return _dict_table(name, source, roles, settings)
     if sp.issparse(source):
         return _matrix_table(name, source)
+    if isinstance(source, Mapping):
+        return _dict_table(name, source, roles, settings)
     if isinstance(source, pd.Index):
         return _PandasTable(name, source.to_frame(index=False))
     if isinstance(source, pd.Series | pd.DataFrame):

@@ -38,13 +38,20 @@ def header_row(rows: Sequence[Row], roles: Sequence[str], settings: TableSetting
     return max(range(len(rows)), key=lambda index: merit(rows[index]))
 
 
-def refuse_lost_rows(name: str, above: Sequence[Row], header: Row, below: Sequence[Row]) -> None:
-    """Neither the header nor a title above it may be shaped like the data."""
-    shapes = {shape for row in below if len(row) == len(header) and any(shape := _shape(row))}
+def refuse_lost_rows(
+    name: str, top: Sequence[Row], start: int, end: int, ids: Sequence[int]
+) -> None:
+    """Neither a title nor the header, on the lines `start:end`, may look like the data."""
+    above, header = top[:start], top[start]
+    below = [row for row in top[end:] if len(row) == len(header) and row != header]
+    shapes, own = {shape for row in below if any(shape := _shape(row))}, _shape(header)
+    is_value = any(
+        own[n] == _NUMBER or (own[n] == _HAS_DIGIT and any(row[n] == header[n] for row in below))
+        for n in ids
+    )
     # pandas numbers the columns that have no names.
     is_numbered = len(header) > 2 and list(header) == [str(n) for n in range(len(header))]
-    lost = [header] if _NUMBER in _shape(header) and _shape(header) in shapes else []
-    lost = [] if is_numbered else lost
+    lost = [header] if is_value and own in shapes and not is_numbered else []
     for place, row in enumerate(above):
         # Words alone are a title where an empty row sets them off.
         is_set_off = not all(any(_shape(later)) for later in above[place:])
@@ -96,5 +103,6 @@ def refuse_unlike(tables: Sequence[Table]) -> None:
 def wrong_width(name: str, row: Row, names: Sequence[str]) -> UserError:
     return UserError(
         f"{name}: --columns names {len(names)} columns, and the table has {len(row)}: "
-        f"{columns.listing(row)}. Name each one, with _ for one to pass over."
+        f"{columns.listing(row)}. Name each one, with _ for one to pass over. If the row is "
+        "split wrongly, give --field_separator."
     )

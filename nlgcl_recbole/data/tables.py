@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 
@@ -48,6 +50,29 @@ class ArrowTable(Table):
 
     def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.numbers[row]}"
+
+
+class Partition(Table):
+    """A file below folders such as `day=2026-01-01`, which hold some of its columns."""
+
+    def __init__(self, table: Table, path: Path) -> None:
+        keys = dict(folder.split("=", 1) for folder in path.parent.parts if "=" in folder)
+        keys = {key: value for key, value in keys.items() if key not in table.header}
+        self.values = [unquote(v).replace("__HIVE_DEFAULT_PARTITION__", "") for v in keys.values()]
+        self.table, self.name, self.notes = table, table.name, table.notes
+        self.header = [*table.header, *keys]
+
+    def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
+        width = len(self.table.header)
+        own = [index for index in wanted if index < width] or [0]
+        cells = dict(zip(own, self.table.read(own), strict=True))
+        for index in set(wanted) - set(own):
+            constant = pa.repeat(self.values[index - width], len(cells[own[0]]))
+            cells[index] = pa.chunked_array([constant])
+        return [cells[index] for index in wanted]
+
+    def place(self, row: int) -> str:
+        return self.table.place(row)
 
 
 class Stack(Table):

@@ -107,18 +107,20 @@ class TextTable(Table):
         if len(best.cells) == len(names) and columns.names_all(best.cells, roles, settings):
             self.header = names
             return
-        rows = max(self.splits.values(), key=lambda rs: sum(len(r.cells) == len(names) for r in rs))
-        body = [
-            row
-            for row, line in zip(rows, self.top, strict=True)
-            if sum(map(bool, row.cells)) > 1 and line[0] not in "#%"
-        ]
-        if not body or len(body[0].cells) != len(names):
-            if settings.insists_on("columns") and len(roles) > 1:
-                raise headers.wrong_width(self.name, best.cells, names)
-            return
+        lines = {n: line for n, line in enumerate(self.top) if line.strip()[:1] not in "#%"}
+        bare = [re.sub('"[^"]*"', "", line) for line in lines.values()]
+        # The count of names has no say, or `1;2;4,5` would pass for two columns.
+        common = (s for s in self.splits if 2 * sum(s in line for line in bare) > len(bare))
+        rows = self.splits[next(common, best.separator)]
+        body = [rows[n] for n in lines if sum(map(bool, rows[n].cells)) > 1] or [best]
         first = body[0]
-        self.header, self.separator, self.header_row = names, first.separator, None
+        # Lines may end in a separator.
+        if len(first.cells) < len(names) or "".join(first.cells[len(names) :]).strip():
+            if settings.insists_on("columns") and roles[1:]:
+                raise headers.wrong_width(self.name, first.cells, names)
+            return
+        self.header = names + [""] * (len(first.cells) - len(names))
+        self.separator, self.header_row = first.separator, None
         self.lines_above = first.first_line
         if headers.is_unknown_header(first.cells, [row.cells for row in body[1:]]):
             self.lines_above, self.header_row = first.last_line, first
@@ -175,9 +177,7 @@ class TextTable(Table):
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
         if row := self.header_row:
             top = [other.cells for other in self.splits[self.separator]]
-            headers.refuse_lost_rows(
-                self.name, top[: row.first_line], row.cells, top[row.last_line :]
-            )
+            headers.refuse_lost_rows(self.name, top, row.first_line, row.last_line, wanted[:2])
         self.data = _delimited(self.data, self.separator)
         has_quotes = self.data.find(b'"', len(self.data) - self._body(self.data).size) >= 0
         # Files with tabs or `::` are often written with no quoting: a quote there may be just text.

@@ -35,8 +35,7 @@ class Sheet(Table):
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
         if self.start:
-            top, row = self.top, self.start - 1
-            headers.refuse_lost_rows(self.name, top[:row], top[row], top[row + 1 :])
+            headers.refuse_lost_rows(self.name, self.top, self.start - 1, self.start, wanted[:2])
         rows = self.rows[self.start :]
         return [as_text([row[self.filled[index]] for row in rows]) for index in wanted]
 

@@ -15,6 +15,7 @@ import scipy.sparse as sp
 
 import nlgcl_recbole as nl
 from helpers import FIXTURES, QUICK, clicks, command, cut_short, pairs_of
+from nlgcl_recbole.cli import main
 from nlgcl_recbole.data.interactions import Account, read_interactions
 from nlgcl_recbole.host.schema import TableSettings
 from test_cases import split
@@ -185,6 +186,14 @@ def test_tables_in_memory():
 def test_anything_else_is_a_user_error(data):
     with pytest.raises(nl.UserError):
         nl.train(data, **QUICK)
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="no device that is always full")
+def test_a_full_disk_under_the_printed_metrics_is_one_line(shop, monkeypatch, capsys):
+    with open("/dev/full", "wb", buffering=0) as full, pytest.raises(SystemExit, match="2"):  # noqa: PTH123
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(full))
+        main(["evaluate", str(shop.path)])
+    assert "Error: Cannot write the output" in capsys.readouterr().err
 
 
 def test_a_run_remembers_its_files_and_asks_again_for_a_pipe(monkeypatch):

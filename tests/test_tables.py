@@ -270,6 +270,10 @@ def test_the_separator_of_a_file_with_no_header_is_not_one_in_its_cells(text):
     assert pairs(text, columns="user,item" + ",_" * ("x" in text)) == [("1", "a b")]
 
 
+def test_an_id_that_begins_with_a_hash_is_no_comment():
+    assert pairs("#1,a\nb,c\n", columns="user,item") == [("#1", "a"), ("b", "c")]
+
+
 def test_a_header_may_hold_a_number():
     assert pairs("user,item,2026\nann,tea,5\n") == [("ann", "tea")]
 

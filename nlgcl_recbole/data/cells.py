@@ -44,7 +44,7 @@ class Column:
 
     def keep_only(self, rows: np.ndarray) -> None:
         if self.rows is None and not rows.all():
-            self.rows, self.cells = np.flatnonzero(rows), self.cells.filter(rows)
+            self.rows, self.cells = np.flatnonzero(rows), self.cells.filter(pa.array(rows))
 
     def distinct(self) -> tuple[np.ndarray, pa.Array]:
         if self.is_nested:
@@ -59,10 +59,11 @@ class Column:
         try:
             values.validate(full=True)
         except pa.ArrowInvalid:
-            raw = values.cast(pa.large_binary()).fill_null(b"")
-            bad = np.array([not is_utf8(value) for value in raw.to_pylist()])
+            raw = values.cast(pa.large_binary()).fill_null(b"").to_pylist()
+            bad = np.array([not is_utf8(value) for value in raw])
+            text = pa.array([value.decode(errors="replace") for value in raw])
             advice = "Give the file's --encoding, such as cp1252; without one, it is UTF-8."
-            self.refuse(codes, raw, bad, f"holds bytes that are not valid text. {advice}")
+            self.refuse(codes, text, bad, f"holds bytes that are not valid text. {advice}")
         return codes, values
 
     def words(self) -> tuple[np.ndarray, pa.Array]:
@@ -87,7 +88,9 @@ class Column:
             places[list(changed)] = True
             names = pa.array([name or "" for name in changed.values()], values.type)
             values = pc.replace_with_mask(values, pa.array(places), names)
-            spelt = list(zip(names.to_pylist(), written.filter(places).to_pylist(), strict=True))
+            spelt = list(
+                zip(names.to_pylist(), written.take(list(changed)).to_pylist(), strict=True)
+            )
             self.spellings = dict(reversed(spelt))
         for pattern, why in (
             (r"[\r\n]", "spans lines. Look for a stray quote."),

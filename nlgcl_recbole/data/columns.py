@@ -77,8 +77,7 @@ def names_all(header: Sequence[str], roles: Sequence[str], settings: TableSettin
 
 
 def shown(value: object) -> str:
-    is_long = isinstance(value, str | bytes) and len(value) >= 60
-    return f"{value[:57]!r}..." if is_long else repr(value)  # type: ignore[index]
+    return repr(value[:57] + "..." if isinstance(value, str) and len(value) >= 60 else value)
 
 
 def listing(names: Iterable[str]) -> str:

@@ -20,6 +20,7 @@ from nlgcl_recbole.host.schema import TableSettings
 SEPARATORS = ("\t", "::", ";", ",", "|")
 # What stands in for a separator of several characters, since the parsers take only one.
 _UNIT = "\x1f"
+_COMMENT = re.compile(r"[#%]*\s*$|[#%]+ |%%")
 _BLOCK = 1 << 22
 # A review can be longer than the module's default allows.
 csv.field_size_limit(2**31 - 1)
@@ -107,7 +108,7 @@ class TextTable(Table):
         if len(best.cells) == len(names) and columns.names_all(best.cells, roles, settings):
             self.header = names
             return
-        lines = {n: line for n, line in enumerate(self.top) if line.strip()[:1] not in "#%"}
+        lines = {n: line for n, line in enumerate(self.top) if not _COMMENT.match(line)}
         bare = [re.sub('"[^"]*"', "", line) for line in lines.values()]
         # The count of names has no say, or `1;2;4,5` would pass for two columns.
         common = (s for s in self.splits if 2 * sum(s in line for line in bare) > len(bare))

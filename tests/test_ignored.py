@@ -29,7 +29,7 @@ IGNORED = [
 @pytest.mark.parametrize(("base", "key", "value"), IGNORED)
 def test_a_setting_is_refused_where_it_would_change_nothing(base, key, value):
     flags = [f"--{name}={given}" for name, given in (base | {key: value}).items()]
-    done = command("train", "--data=absent.csv", *flags)
+    done = command("train", "--data=absent.csv", "--out=r", *flags)
     assert done.code == 2 and f"{key} would have no effect" in done.err
     assert not list(Path().iterdir())
 

@@ -49,7 +49,8 @@ def test_a_checkpoint_loads_and_scores_as_it_did(preset):
     assert Trainer(config, model).evaluate(test, load_best_model=False) == result["test_result"]
     assert full_sort_topk([1, 2], model, test, 5, config["device"])[1].min() > 0
     with pytest.raises(Exception, match="weights_only"):
-        torch.load(file)
+        # The default from torch 2.6 on.
+        torch.load(file, **{} if torch.__version__ >= "2.6" else {"weights_only": True})
 
 
 def test_a_stock_trainer_trains_it():

@@ -125,7 +125,8 @@ def test_a_full_disk_keeps_the_last_good_state(monkeypatch):
     nl.load("r").recommend()
     resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
     try:
-        failed = command("train", "--out=r", "--resume"), command("recommend", "r", "--out=out.csv")
+        failed = [command("train", "--out=r", "--resume")]
+        failed.append(command("recommend", "r", "--out=out.csv", "--overwrite"))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert all(done.code == 2 and "Cannot write" in done.err for done in failed)

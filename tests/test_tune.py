@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import recbole
 import yaml
 
 import nlgcl_recbole as nl
@@ -137,6 +138,8 @@ def test_it_tunes_recboles_own_models(trials_here):
         *(
             f"recbole:{name}"
             for name in ("ItemKNN", "NeuMF", "SLIMElastic", "ADMMSLIM", "AsymKNN", "NCEPLRec")
+            # RecBole 1.2.0 has no AsymKNN.
+            if name != "AsymKNN" or recbole.__version__ != "1.2.0"
         ),
     ],
 )

@@ -133,6 +133,7 @@ class Job:
             "given": self.settings.given,
             "path": self.data["path"],
             "from_frame": not isinstance(self.source.tables[0], Path),
+            "read_the_old_way": self.source.stored is not None,
             "refit": self.refit,
             "with_valid": self.with_valid,
             "data": split.checksum,

@@ -65,7 +65,10 @@ class Processes:
 
         try:
             pool = self._pool(trial.group)
-            return pool.submit(run_trial, trial, split.checksum, split.packed).result()
+            # A first task starts the process, and filelock refuses two forks at once.
+            with self._lock:
+                task = pool.submit(run_trial, trial, split.checksum, split.packed)
+            return task.result()
         except BrokenExecutor:
             with self._lock:
                 self._pools.pop(get_ident(), None)

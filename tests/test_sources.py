@@ -1,6 +1,7 @@
 """What may be given as data: several files, folders, pipes, splits and tables in memory."""
 
 import io
+import json
 import os
 import shutil
 import sys
@@ -212,7 +213,7 @@ def test_a_run_remembers_its_files_and_asks_again_for_a_pipe(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ["guessed", "misread"])
-def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypatch):
+def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypatch, capsys):
     """One table is in cp1252, with `12001.0`, `NA` and returns; one has `7 ` and a `clk` of 0."""
     shutil.copytree(FIXTURES / "format-1" / name, name)
     begun, data = nl.load(f"{name}/run"), Path(name, "log.csv")
@@ -226,7 +227,16 @@ def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypat
     cut_short(monkeypatch, 1, resume=True, embedding_size=4)
     run = nl.train(out="r", resume=True)
     assert run.result["epochs"] == 3
+    assert ("in another way" in capsys.readouterr().err) == (name == "misread")
     for part, pairs in begun.model.pairs.items():
         assert (pairs != run.model.pairs[part]).nnz == 0
     assert (run.users, run.items) == (begun.users, begun.items)
     assert len(run.recommend(begun.users[0], k=1)) == 1
+
+
+def test_a_refitted_run_of_release_0_2_is_found_finished():
+    write({"c.csv": TABLE})
+    result = nl.train("c.csv", out="r", refit=True, **QUICK).result
+    del result["plan"]["read_the_old_way"], result["config"]["missing_ids"]
+    Path("r/result.json").write_text(json.dumps(result))
+    assert nl.train(out="r", resume=True).result["seconds"] == result["seconds"]

@@ -27,8 +27,8 @@ class Source:
     tables: list[Tables]
     # What `--data` named, where that can be read again.
     paths: list[Path] = field(default_factory=list)
-    # The model that a run of release 0.2 has saved so far, if that run is being resumed.
-    stored: Any = None
+    # If a run of release 0.2 is being resumed: its model so far, and its split's checksum.
+    stored: tuple[Any, str] | None = None
 
 
 def entry(name: str) -> dict[str, Any]:

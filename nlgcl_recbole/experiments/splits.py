@@ -88,7 +88,7 @@ class Data:
         with isolated(config, config["split_seed"]):
             split = Split(dataset.build(), self._ids_as_written())
         if self.source.stored:
-            split = self._as_stored(self.source.stored, dataset, split)
+            split = self._as_stored(*self.source.stored, dataset, split)
         if not split.sizes["test"] or (not split.sizes["valid"] and config["eval_step"]):
             raise UserError(
                 "The data is too small to split, or the split leaves a part empty: "
@@ -97,11 +97,16 @@ class Data:
             )
         return split
 
-    def _as_stored(self, stored: SavedModel, dataset: TableDataset, split: Split) -> Split:
+    def _as_stored(
+        self, stored: SavedModel, begun: str, dataset: TableDataset, split: Split
+    ) -> Split:
         """The run keeps its own spelling of the ids and, if need be, its own pairs."""
         ids = [stored.users, stored.items]
-        if split.checksum == _checksum(stored.pairs, ids):
-            self.users, self.items = ids
+        if split.checksum == begun:
+            self.users, self.items = self._ids_as_written()
+            return split
+        # A refitted model no longer holds the split.
+        if _checksum(stored.pairs, ids) != begun:
             return split
         pairs = split.pairs["train"] + split.pairs["valid"] + split.pairs["test"]
         reading = Reading(self.users, self.items, pairs, self.dataset.account.filtered)

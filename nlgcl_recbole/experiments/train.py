@@ -71,7 +71,7 @@ def train(
             refuse_ignored([checked])
         source = request.source_of(data, checked)
         if folder and earlier and is_read_the_old_way(earlier.plan) and folder.model.exists():
-            source.stored = folder.read_model()
+            source.stored = folder.read_model(), earlier.plan["data"]
         request.mention_idle(checked)
         request.import_recbole()
         from nlgcl_recbole.experiments.job import Job

@@ -51,6 +51,8 @@ def test_files_that_only_resemble_an_output_are_kept(shop):
     lists = shop.recommend(k=3)
     save(lists.assign(note="mine"), Path("annotated.csv"))
     save(lists[lists["rank"] != 2], Path("clicked.parquet"))
+    save(pd.concat([lists[:6], lists[:6]]), Path("shown-twice.csv"))
+    save(lists.assign(score=lists["rank"] % 2), Path("rated.tsv"))
     with pd.ExcelWriter("two.xlsx", engine="xlsxwriter") as book:
         for name in ("lists", "notes"):
             lists.to_excel(book, sheet_name=name, index=False)
@@ -166,6 +168,12 @@ def test_lists_too_long_for_a_sheet_are_refused_before_any_is_written(shop, monk
     monkeypatch.delattr(xlsxwriter, "Workbook")
     with pytest.raises(nl.UserError, match="CSV or Parquet"):
         shop.recommend("u1", k=11, out="top.xlsx")
+
+
+def test_an_id_too_long_for_a_cell_is_not_cut_short(shop):
+    with pytest.raises(nl.UserError, match="CSV or Parquet"):
+        shop.recommend(["u1", "x" * 40_000], unknown="popular", out="top.xlsx")
+    assert not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])

@@ -3,7 +3,8 @@
 import csv
 import re
 from collections.abc import Callable, Sequence
-from itertools import islice, pairwise
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -48,14 +49,16 @@ def _top_rows(path: Path) -> Rows:
 
 
 def _are_lists(rows: Rows, *headers: tuple[str, ...]) -> bool:
-    """Logs of what was shown have these columns too, but not whole lists in order."""
+    """Logs of what was shown have these columns too, but not one whole list each, best first."""
     if tuple(rows[0]) not in headers:
         return False
-    ranks = [(None, 0.0), *((row[0], float(str(row[2]))) for row in rows[1:])]
-    return all(
-        rank == (before + 1 if owner == previous else 1)
-        for (previous, before), (owner, rank) in pairwise(ranks)
-    )
+    owners = []
+    for owner, group in groupby(rows[1:], itemgetter(0)):
+        ranks, scores = zip(*((float(str(r[2])), float(str(r[3]))) for r in group), strict=True)
+        if ranks != tuple(range(1, len(ranks) + 1)) or list(scores) != sorted(scores, reverse=True):
+            return False
+        owners.append(owner)
+    return len(set(owners)) == len(owners)
 
 
 def _are_user_metrics(rows: Rows) -> bool:

@@ -16,7 +16,7 @@ from nlgcl_recbole.serving import arguments
 from nlgcl_recbole.serving.earlier import Kind
 from nlgcl_recbole.serving.files import refuse_foreign, replacing
 
-_SHEET_ROWS = 1_048_576
+_SHEET_ROWS, _CELL_LENGTH = 1_048_576, 32_767
 
 
 def _write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterator[pa.Table], sep: str) -> None:
@@ -66,7 +66,11 @@ def _write_xlsx(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> No
     for number, row in enumerate(chain([schema.names], chain.from_iterable(rows))):
         for column, cell in enumerate(row):
             write = sheet.write_string if isinstance(cell, str) else sheet.write_number
-            write(number, column, cell)
+            if write(number, column, cell):
+                raise UserError(
+                    f"A cell holds {_CELL_LENGTH:,} characters, and an id has more. Write CSV or "
+                    "Parquet."
+                )
     try:
         book.close()
     except xlsxwriter.exceptions.FileCreateError as error:

@@ -95,8 +95,9 @@ def test_a_pipe_and_standard_input_are_lists_too(shop, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"i3\n")))
     assert denied(shop, "--deny", f"/dev/fd/{reader}", "--deny", "-")[0] == THREE
     os.close(reader)
-    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"i3\n")))
-    assert "only once" in command("recommend", shop.path, "--allow=-", "--deny=-").err
+    for again in ("-", "/dev/stdin"):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b"i3\n")))
+        assert "only once" in command("recommend", shop.path, "--allow=-", "--deny", again).err
 
 
 def test_the_command_says_how_many_ids_matched(shop):
@@ -133,6 +134,44 @@ def test_python_says_so_too_except_for_plain_users(shop, capsys):
 def test_what_is_neither_a_file_nor_ids_is_refused(shop, flag, text):
     done = command("recommend", shop.path, "--unknown=popular", flag, text)
     assert done.code == 2 and flag in done.err and not done.out
+
+
+@pytest.mark.parametrize(
+    "entry", ["- i1", "'i1',", '="i1"', "\u201ci1\u201d", "i1\uff0ci2", "0\ti1\tgreen", "x i1 i2"]
+)
+def test_a_filter_is_refused_wherever_an_unknown_entry_holds_an_id(shop, entry):
+    Path("lines.txt").write_text(f"i3\n{entry}\n", "utf-8")
+    (table := pd.DataFrame({"item_id": ["i3", entry], "why": "x"})).to_parquet("cells.parquet")
+    for ids in (f"i3\n{entry}", "lines.txt", "cells.parquet", ["i3", entry], table):
+        for flag in ("allow", "deny"):
+            with pytest.raises(nl.UserError, match="holds one"):
+                shop.recommend("u1", **{flag: ids})
+    left = shop.recommend("u1", 99, exclude="none", deny="lines.txt", columns="item")["item_id"]
+    assert set(shop.items) - set(left) == {"i3"}
+
+
+def test_unknown_ids_that_only_resemble_known_ones_are_passed_over(shop, numbered):
+    assert denied_by(numbered, ["sku-1", "old item 2", "3.5", "11"]) == ["11"]
+    films = renamed(shop, items=["Up", "Alien", "Heat, The", *shop.items[3:]])
+    assert denied_by(films, ["Alien 3", "Up, Up and Away", "Up"]) == ["Up"]
+
+
+def test_a_mask_or_a_list_for_each_user_is_no_filter(shop):
+    mask = pd.Series([True, False], pd.Index(["i1", "i2"], name="item_id"))
+    for deny in (True, mask, mask.to_numpy(), pa.array([True, False]), {"u1": ["i1"]}):
+        with pytest.raises(nl.UserError, match=r"mask|for everyone"):
+            denied_by(shop, deny)
+    assert denied_by(shop, {"i1": ["recalled", "old"]}) == ["i1"]
+
+
+@pytest.mark.parametrize("text", ["recalled", "recalled.tx", "lists/recalled"])
+def test_a_name_that_is_nearly_a_file_is_refused_whatever_the_ids_look_like(shop, text):
+    run = renamed(shop, items=["AC/DC", "shop.com", *shop.items[2:]])
+    assert denied_by(run, text) == []
+    Path("recalled.txt").touch()
+    Path("lists").mkdir()
+    with pytest.raises(nl.UserError, match="no file"):
+        denied_by(run, text)
 
 
 def test_ids_that_look_like_files_stay_ids(shop):

@@ -27,6 +27,10 @@ class IdMap:
         return {name: row for row, name in enumerate(self.ids, 1)}
 
     @cached_property
+    def characters(self) -> set[str]:
+        return set("".join(self.ids))
+
+    @cached_property
     def by_row(self) -> np.ndarray:
         return np.array(["", *self.ids], object)
 

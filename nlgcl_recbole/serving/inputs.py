@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, compress, groupby
 from numbers import Number
@@ -14,7 +13,6 @@ from uuid import UUID
 import pandas as pd
 
 from nlgcl_recbole.data.columns import listing
-from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.sources import (
     STDIN,
     Tables,
@@ -26,21 +24,17 @@ from nlgcl_recbole.data.sources import (
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.serving.ids import IdMap
+from nlgcl_recbole.serving.known import Known, Matched, is_there
 
 if TYPE_CHECKING:
     from nlgcl_recbole.host.schema import TableSettings
 
 # An id; text as it is typed after a flag; a `Path`; a table or a column; or any list of ids.
 Ids: TypeAlias = Any
-# Ids in the order given, and whether each is known.
-Matched: TypeAlias = dict[str, bool]
 
 # Where there is a table of pairs as well, these describe that one.
 _LAYOUT_OPTIONS = {"columns", "sheet", "field_separator"}
 _LIST_OPTIONS = _LAYOUT_OPTIONS | {"encoding", "user_col", "item_col", "missing_ids"}
-# A folder, or an extension of any kind; but no e-mail address.
-_PATH_SHAPES = re.compile(r"[/\\]"), re.compile(r"^[^@]*\.[A-Za-z][A-Za-z0-9]{0,7}$")
-_OTHER_SEPARATORS, _WRAPPING = re.compile(r"[\s,;|]+"), "[](){}'\""
 _FILTERS, _SHOWN = ("allow", "deny"), 5
 
 
@@ -48,58 +42,18 @@ class Typed(tuple[str, ...]):
     """The text after each use of a flag. In any other list, a string is an id and nothing else."""
 
 
-class _Known:
-    """The ids of several maps, each in the spelling of the first map that has it."""
-
-    def __init__(self, *maps: IdMap) -> None:
-        self.maps = maps
-
-    def _spelled(self, value: Any) -> tuple[str | None, bool]:
-        exact = self.maps[0].row_of
-        if isinstance(value, str) and value in exact:
-            return str(value), True
-        if name := as_id(value):
-            for ids in self.maps:
-                if row := ids.row(name):
-                    return ids.ids[row - 1], True
-        return name, False
-
-    def __contains__(self, name: object) -> bool:
-        return self._spelled(name)[1]
-
-    def matched(self, values: Iterable[Any]) -> Matched:
-        """Without repeats and blanks."""
-        return {name: is_known for name, is_known in map(self._spelled, values) if name}
-
-    def is_file_name(self, text: str) -> bool:
-        """Where the run's ids are themselves shaped like paths, only a table's suffix tells."""
-        return looks_like_file(text) or any(
-            shape.search(text) and not any(any(map(shape.search, m.ids)) for m in self.maps)
-            for shape in _PATH_SHAPES
-        )
-
-    def are_in(self, text: str) -> bool:
-        """As in a list that is written in some other way: `a b`, `a;b` or `[a, b]`."""
-        parts = [part.strip(_WRAPPING) for part in _OTHER_SEPARATORS.split(text)]
-        return text.strip(_WRAPPING) in self or sum(part in self for part in parts) > 1
-
-
-def _is_there(text: str) -> bool:
-    return os.path.exists(os.path.expanduser(text))  # noqa: PTH110, PTH111
-
-
-def _cells(text: str, known: _Known, flag: str) -> Iterator[str]:
+def _cells(text: str, known: Known, flag: str) -> Iterator[str]:
     for line in io.StringIO(text, newline=None):
         try:
-            is_whole = line in known or _is_there(line.strip())
+            is_whole = line in known or is_there(line.strip())
             yield from [line] if is_whole else next(csv.reader([line], skipinitialspace=True))
         except csv.Error as error:
             raise UserError(f"--{flag}: cannot read the list of ids: {error}") from None
 
 
-def _understood(text: str, known: _Known, flag: str) -> Iterator[str | Path]:
+def _understood(text: str, known: Known, flag: str) -> Iterator[str | Path]:
     """Typed text, as ids and files. A known id is never taken for a file."""
-    is_whole = text in known or _is_there(text)
+    is_whole = text in known or is_there(text)
     cells = [text] if is_whole else [cell for cell in _cells(text, known, flag) if cell.strip()]
     if not cells:
         raise UserError(f"--{flag}: the list of ids is empty.")
@@ -107,21 +61,22 @@ def _understood(text: str, known: _Known, flag: str) -> Iterator[str | Path]:
         name = cell if is_whole else cell.strip()
         if cell in known:
             yield cell
-        elif _is_there(name) or known.is_file_name(name):
+        elif is_there(name) or known.is_file_name(name, len(cells) == 1 and flag in _FILTERS):
             try:
                 yield from table_sources(name)
             except UserError as error:
                 raise UserError(f"--{flag}: {name!r} is not a known id. {error}") from None
-        elif known.are_in(name):
+        elif known.are_in(name, is_typed=True):
             raise UserError(
                 f"--{flag}: {listing([name])} is not a known id, but holds one. Write ids as "
-                "ID,ID with no brackets or quotes; or, if this is one id, give it in a file."
+                "ID,ID with no brackets or quotes; or, if this is one id, "
+                + ("leave it out." if flag in _FILTERS else "give it in a file.")
             )
         else:
             yield cell
 
 
-def _parts(ids: Ids, known: _Known, flag: str) -> Iterable[Any]:
+def _parts(ids: Ids, known: Known, flag: str) -> Iterable[Any]:
     """Ids and paths, in the order given."""
     if isinstance(ids, str):
         return _understood(ids, known, flag)
@@ -145,7 +100,8 @@ def _is_id_table(ids: Ids) -> bool:
         return any(map(pd.api.types.is_list_like, ids.values()))
     # A plain column of pandas is read as a list, which is many times as fast for a short one.
     if isinstance(ids, pd.Series | pd.Index):
-        return any(ids.index.names) if isinstance(ids, pd.Series) else ids.nlevels > 1
+        is_keyed = any(ids.index.names) if isinstance(ids, pd.Series) else ids.nlevels > 1
+        return is_keyed and not pd.api.types.is_bool_dtype(ids)
     return is_table(ids)
 
 
@@ -153,12 +109,30 @@ def _is_path(part: Any) -> bool:
     return type(part) is not str and isinstance(part, os.PathLike)
 
 
-def _refuse_file_names(names: Matched, flag: str) -> None:
+def _refuse_misread(names: Matched, what: str, known: Known, advice: str) -> None:
+    """An unknown id in a filter has no effect, so one that was meant otherwise would go unseen."""
     for name, is_known in names.items():
-        if not is_known and "." in name and looks_like_file(name):
+        if not is_known and known.are_in(name):
+            raise UserError(
+                f"{what}: {listing([name])} is not a known id, but holds one. Give each id on its "
+                f"own, with no brackets or quotes. If this is one id, {advice}."
+            )
+
+
+def _refuse_objects(ids: Ids, names: Matched, flag: str, known: Known) -> None:
+    """What a program may pass for a filter, in the belief that it is read in another way."""
+    for name, is_known in names.items():
+        if not is_known and "." in name and looks_like_file(name) and not _is_id_table(ids):
             raise UserError(
                 f"{flag}: {name!r} is not a known id. In a list, give a file as a pathlib.Path."
             )
+    if names and all(name.lower() in ("true", "false") and not names[name] for name in names):
+        raise UserError(f"{flag} takes ids, not True and False. Select the ids with that mask.")
+    if isinstance(ids, Mapping) and names == known.matched(ids):
+        lists = filter(pd.api.types.is_list_like, ids.values())
+        if any(value in known for value in chain.from_iterable(lists)):
+            raise UserError(f"{flag} is one list of items for everyone, not a dict of lists.")
+    _refuse_misread(names, flag, known, "leave it out: the run cannot list it")
 
 
 def _matches(what: str, names: Matched) -> str:
@@ -196,8 +170,8 @@ class Inputs:
     def _note(self, sources: list[TableSource]) -> bool:
         """Whether any is a path."""
         self.paths += (paths := [source for source in sources if isinstance(source, Path)])
-        if self.paths.count(STDIN) > 1:
-            raise UserError("Standard input can be read only once, and - is given twice.")
+        if sum(str(path) in ("-", "/dev/stdin", "/dev/fd/0") for path in self.paths) > 1:
+            raise UserError("Standard input can be read only once, and it is given twice.")
         return bool(paths)
 
     def pairs(self, tables: Tables, flag: str) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -218,7 +192,7 @@ class Inputs:
         """
         if ids is None:
             return None
-        known, is_said = _Known(*maps), flag in _FILTERS or isinstance(ids, Typed)
+        known, is_said = Known(*maps), flag in _FILTERS or isinstance(ids, Typed)
         if type(ids) is list and not is_said and all(type(name) is str for name in ids):
             return list(known.matched(ids))
         names: Matched = {}
@@ -232,11 +206,13 @@ class Inputs:
                 continue
             for path in table_sources(list(group)):
                 names |= (listed := known.matched(self._read(path, flag, known)))
-                lines.append(_matches(f"--{flag} {path}", listed))
+                lines.append(_matches(what := f"--{flag} {path}", listed))
+                if flag in _FILTERS and self._settings("item").columns != ["item"]:
+                    _refuse_misread(listed, what, known, "leave it out, or give --columns item")
         if is_said and (given or not lines):
             lines.insert(0, _matches(f"--{flag}", given))
-        if flag in _FILTERS and not is_one_table:
-            _refuse_file_names(given, flag)
+        if flag in _FILTERS:
+            _refuse_objects(ids, given, flag, known)
         if flag == "allow" and not any(names.values()):
             raise UserError(f"The run knows none of the allowed items. {'. '.join(lines)}.")
         if lines:
@@ -244,7 +220,7 @@ class Inputs:
             print(*lines, sep="\n", file=console.file)
         return list(compress(names, names.values()) if flag in _FILTERS else names)
 
-    def _read(self, source: TableSource, flag: str, known: _Known) -> list[str]:
+    def _read(self, source: TableSource, flag: str, known: Known) -> list[str]:
         from nlgcl_recbole.data.id_lists import read_ids
 
         self._note([source])

@@ -17,22 +17,32 @@ rating:
   - [score]
 quantity:
   - [quantity, qty, units, unitssold, quantitysold, quantityordered, orderquantity, orderqty,
-     itemquantity, productquantity, salesquantity, salesqty]
-# Outcomes. Each may also begin with is, has, was, did or would, or end in flag.
+     itemquantity, productquantity, salesquantity, salesqty, purchasequantity, purchaseqty]
+# Outcomes. Each may also begin with is, has, was, did or would, or end in flag, ind or yn.
 label:
   - [click, clicked, clicks, clk, label]
   - [purchased, ispurchase, bought, converted, conversion, isbuy, ordered, booked]
   - [recommended, recommend, recommends, votedup, liked, islike, thumbsup, ispositive, accepted,
-     interacted, watched, viewed, played, listened, isread]
-  - &vague [target, outcome, response, like]
+     interacted, watched, viewed, played, listened, isread, didbuy, playcount, clickcount]
+  - &vague [target, outcome, response, like, purchase, buy]
+
+# Where no column above is found, one whose name has a word that these patterns match may be it.
+# The user is asked if it would drop rows: see data/outcomes.py.
+hints:
+  label: (non?|not|un|dis)?(click.*|clk|purchased?|buy|bought|liked?|recommend.*|conver[st].*|label|
+    accept.*|interact.*|interested|engaged|play(ed)?|watch(ed)?|view(ed)?|listen(ed)?|read|finish.*|
+    completed?|positive|negative|relevan.*|reward|feedback|target|outcome|respon.*|success.*|thumbs?|
+    (up|down)vote.*|favou?rited?|skip.*|hated?|return(ed)?|refund.*|cancel.*|reject.*|dismiss.*)
+  quantity: qty|quantit.*|units|amount|amt|count|cnt|menge|cantidad
 
 # The first list holds times and the second dates. Their values decide: see data/times.py.
 time:
   - [timestamp, time, datetime, ts, eventtime, eventtimestamp, createdat, unixreviewtime, unixtime,
      unixtimestamp, timestampms, timestampcreated]
-  - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate, reviewdate, tdat]
+  - [date, eventdate, orderdate, invoicedate, purchasedate, transactiondate, reviewdate, tdat,
+     transdate, visitdate, clickdate, viewdate, saledate, ratingdate, logdate, yearmonthday]
 clock:
-  - [timeofday, clock, hourmin, hhmm, hhmmss, hms]
+  - [timeofday, clock, hourmin, hhmm, hhmmss, hms, hourminute, hourminutesecond]
   - [hour]
 
 session: [*session]
@@ -40,4 +50,5 @@ session: [*session]
 vague: [[label], *vague]
 not_a_person:
   - [category, categoryid, categorycode, brand, price, amount, event, eventtype, action, actiontype,
-     type, timeframe, position, rank, step, index, unnamed0, duration, title]
+     type, timeframe, position, rank, step, index, unnamed0, duration, title, country, city,
+     region, locale, os, browser, platform, channel, devicetype, year, month, day, weekday]

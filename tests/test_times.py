@@ -73,6 +73,12 @@ COLUMNS = {form: {"timestamp": spelt(form)} for form in FORMS} | {
         "when": MOMENTS,
         "ship_time": MOMENTS + pd.Timedelta("2D"),
     },
+    "a precise time under any name": {"date": DAYS, "logged": MOMENTS, "phone": SECONDS * 2},
+    "a Unix time under any name": {"date": DAYS, "t": SECONDS, "length": "3:45"},
+    "a column for each part": {
+        part: getattr(MOMENTS.dt, part) for part in ("day", "month", "year", "hour", "minute")
+    },
+    "date, hour and minute": {"date": DAYS, "Hour": spelt("%H"), "Minute": MOMENTS.dt.minute * 1.0},
     "a precise date": {"created_at": DAYS, "date": MOMENTS},
     "a duration beside a precise date": {"time": [70, 3, 999, 5], "date": MOMENTS},
     "one time twice": {"timestamp": SECONDS, "datetime": MOMENTS},
@@ -107,6 +113,12 @@ def test_each_spelling_gives_the_same_moments(how):
             {"time_col": "date,time"},
         ),
         ({"date": DAYS, "click_time": spelt("%H:%M")}, "duration", {"time_col": "date,click_time"}),
+        ({"date": DAYS, "tod": spelt("%H:%M")}, "duration", {"time_col": "date,tod"}),
+        (
+            {"Tag": DAYS, "hour": MOMENTS.dt.hour, "minute": MOMENTS.dt.minute},
+            "--time_col DATE,TIME",
+            {"time_col": "Tag,hour,minute"},
+        ),
         ({"day": DAYS, "time": spelt("%H:%M")}, "has no date", {"time_col": "day,time"}),
         ({"day": DAYS, "time": spelt("%H%M%S")}, "has no date", {"time_col": "day,time"}),
         ({"when": MOMENTS, "time": [70, 3, 999, 5]}, "duration", {"time_col": "when"}),
@@ -151,6 +163,7 @@ def test_times_keep_their_order(times, settings):
         (["01022024", "02012024"], "line 2.*--time_format"),
         (["2024-02-01", "13/01/2024"], "line 3.*no date"),
         (["1", ""], "line 3.*missing"),
+        (["1.76723E+12", "1.7673E+12"], "line 2.*rounded"),
         (["23:00:00"], "has no date"),
     ],
 )
@@ -174,6 +187,22 @@ def test_a_date_is_read_right_or_not_at_all(moments, form):
     assert [(first + timedelta(seconds=t // 10**9)).date() for t in times] == [
         moment.date() for moment in moments
     ]
+
+
+def test_short_times_beside_a_date_may_be_durations():
+    columns = {"date": DAYS, "time": ["00:03:20", "00:41:00", "01:02:03", "00:00:09"]}
+    with pytest.raises(nl.UserError, match="duration"):
+        read(columns)
+    assert read(columns, time_col="date") == DAYS.astype("int64").tolist()
+
+
+@pytest.mark.parametrize("form", ["%d%m%y%H%M", "%d%m%y%H%M%S"])
+def test_digits_with_a_short_year_are_no_unix_time(form):
+    moments = pd.Series(pd.date_range("2025-11-20", periods=40, freq="53h", unit="ns"))
+    columns = {"timestamp": moments.dt.strftime(form)}
+    with pytest.raises(nl.UserError, match="--time_format"):
+        read(columns)
+    assert read(columns, time_format=form) == moments.astype("int64").tolist()
 
 
 def test_files_with_different_units_fall_into_one_order():

@@ -55,7 +55,8 @@ UserCol = Annotated[str | None, text("The column of user ids.", "--user_col")]
 ItemCol = Annotated[str | None, text("The column of item ids.", "--item_col")]
 RatingCol = Annotated[str | None, text("The column of ratings, or none.", "--rating_col")]
 LabelCol = Annotated[
-    str | None, text("A 0/1 column whose zeros are dropped, or none.", "--label_col")
+    str | None,
+    text("A column whose no is dropped; not:NAME drops its yes; or none.", "--label_col"),
 ]
 MinRating = Annotated[
     float | None, text("The lowest rating that counts.", "--min_rating", metavar="N")

@@ -14,8 +14,11 @@ from nlgcl_recbole.data.ids import MISSING_WORDS, as_id
 from nlgcl_recbole.data.tables import Table, plain
 from nlgcl_recbole.host.errors import UserError
 
-_TRUTH = dict.fromkeys(["true", "yes", "y", "t", "recommended"], "1")
-_TRUTH |= dict.fromkeys(["false", "no", "n", "f", "not recommended"], "0")
+_YES = ["true", "yes", "y", "t", "recommended", "clicked", "like", "liked", "positive", "up"]
+_NO = ["false", "no", "n", "f", "dislike", "disliked", "negative", "down"]
+_TRUTH = dict.fromkeys(_YES, "1") | dict.fromkeys([*_NO, *(f"not {yes}" for yes in _YES)], "0")
+# Among ids that are numbers, these too stand for no one in particular.
+_NO_ONE = ["anonymous", "guest", "(not set)", "(none)", "(blank)", "total", "grand total"]
 # What a spreadsheet makes of a long number, such as 1.23457E+18.
 _ROUNDED_ID = r"^\d[.,]\d+E\+\d\d$|^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
 # Ledgers also write a negative number as (2) or 2-.
@@ -28,8 +31,10 @@ class Column:
 
     def __init__(self, table: Table, index: int, cells: pa.ChunkedArray) -> None:
         self.table, self.name = table, table.header[index].strip()
-        self.cells = plain(cells)
+        self.cells, self.indices = plain(cells), [index]
         self.is_nested = pa.types.is_nested(self.cells.type)
+        # It is read only to see whether it matters, so bytes that are not valid do no harm.
+        self.is_optional = False
         # The table's row of each cell, once some have been left out.
         self.rows: np.ndarray | None = None
         # The ids that the table writes in another way, with their first spelling.
@@ -62,6 +67,8 @@ class Column:
             raw = values.cast(pa.large_binary()).fill_null(b"").to_pylist()
             bad = np.array([not is_utf8(value) for value in raw])
             text = pa.array([value.decode(errors="replace") for value in raw])
+            if self.is_optional:
+                return codes, text
             advice = "Give the file's --encoding, such as cp1252; without one, it is UTF-8."
             self.refuse(codes, text, bad, f"holds bytes that are not valid text. {advice}")
         return codes, values
@@ -100,7 +107,7 @@ class Column:
                 self.refuse(codes, values, bad, why)
 
         absent = np.asarray(pc.equal(values, ""))
-        if missing_ids != "keep" and (marks := _is_missing(values) & ~absent).any():
+        if missing_ids != "keep" and (marks := _is_missing(values, *_NO_ONE) & ~absent).any():
             numbers = matches(values, r"^-?\d+(\.\d+)?$")
             if numbers.any() and (numbers | marks | absent).all():
                 if missing_ids is None:
@@ -154,6 +161,8 @@ class Column:
 
     def is_negative(self) -> np.ndarray:
         """By the sign alone, so that neither units nor thousands marks matter."""
+        if pa.types.is_floating(self.cells.type):
+            return np.asarray(self.cells.to_numpy() < 0)
         codes, values = self.words()
         return matches(values, _NEGATIVE)[codes]
 
@@ -167,8 +176,9 @@ def matches(text: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(text, pattern), bool)
 
 
-def _is_missing(text: pa.Array) -> np.ndarray:
-    return np.asarray(pc.is_in(pc.ascii_lower(text), pa.array(MISSING_WORDS, text.type)), bool)
+def _is_missing(text: pa.Array, *more: str) -> np.ndarray:
+    words = pa.array([*MISSING_WORDS, *more], text.type)
+    return np.asarray(pc.is_in(pc.ascii_lower(text), words), bool)
 
 
 def respelled(ids: pa.Array) -> dict[int, str | None]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import UserError
@@ -11,6 +12,8 @@ from nlgcl_recbole.host.schema import TableSettings
 _ATOMIC_TYPES = ("token", "float", "token_seq", "float_seq")
 _LONGEST_NAME = 200
 NO_COLUMN = "none"
+# Before the name in `--label_col`, for a column in which yes means no interaction.
+NOT = "not:"
 NO_HEADER = (
     "If the file has no header, name its columns in order, as in --columns user,item,_,time; "
     "or give --columns user,items if each line is a user with that user's items."
@@ -37,9 +40,9 @@ def folded(cell: str) -> str:
 
 
 @cache
-def _usual_names() -> dict[str, list[list[str]]]:
+def _usual_names() -> dict[str, Any]:
     names = properties.ours("columns")
-    forms = ("{}", "is{}", "has{}", "was{}", "did{}", "would{}", "{}flag")
+    forms = ("{}", "is{}", "has{}", "was{}", "did{}", "would{}", "{}flag", "{}ind", "{}yn")
     names["label"] = [[form.format(n) for n in tier for form in forms] for tier in names["label"]]
     return names
 
@@ -54,6 +57,26 @@ def is_a(name: str, kind: str) -> bool:
     return any(tiers([name], kind))
 
 
+def _words(name: str) -> list[str]:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name[:_LONGEST_NAME]))
+    return [word.lower() for word in words]
+
+
+def hints_at(name: str, role: str) -> bool:
+    """Whether a word of the name speaks of a `label` or a `quantity`."""
+    words, pattern = _words(name), _usual_names()["hints"][role]
+    # A review whose purchase is not verified is a review all the same.
+    if "verified" in words or "id" in words:
+        return False
+    is_y = role == "label" and words == ["y"]
+    return is_y or any(re.fullmatch(pattern, word, re.VERBOSE) for word in words)
+
+
+def chosen_name(settings: TableSettings, role: str) -> str | None:
+    chosen: str | None = getattr(settings, f"{role}_col")
+    return chosen.removeprefix(NOT) if chosen and role == "label" else chosen
+
+
 def named(header: Sequence[str], name: str) -> list[int]:
     exact = [index for index, cell in enumerate(header) if field_name(cell) == field_name(name)]
     loose = [index for index, cell in enumerate(header) if folded(cell) == folded(name) != ""]
@@ -61,7 +84,7 @@ def named(header: Sequence[str], name: str) -> list[int]:
 
 
 def candidates(header: Sequence[str], role: str, settings: TableSettings) -> list[int]:
-    chosen = getattr(settings, f"{role}_col")
+    chosen = chosen_name(settings, role)
     if chosen is not None and (
         (found := named(header, chosen)) or settings.insists_on(f"{role}_col")
     ):
@@ -90,7 +113,7 @@ def find(
     table: str, header: Sequence[str], role: str, settings: TableSettings, *, required: bool
 ) -> int | None:
     """The column that plays `role`. `--ROLE_col none` says that no column does."""
-    chosen, flag = getattr(settings, f"{role}_col"), f"--{role}_col"
+    chosen, flag = chosen_name(settings, role), f"--{role}_col"
     if chosen == NO_COLUMN and not required:
         return None
     found = candidates(header, role, settings)
@@ -107,6 +130,8 @@ def find(
     advice = [] if is_insisted else [f"Name it with {flag}."]
     if role in ("user", "item"):
         advice.append(NO_HEADER)
+    if role == "time":
+        advice.append("A date and its time of day are given as --time_col DATE,TIME.")
     if len(header) == 1:
         advice.append("If this is several columns, give --field_separator.")
     if "\ufffd" in "".join(header):
@@ -121,7 +146,7 @@ def refuse_session_for_person(
     """`used` are the columns that have a role."""
     if not is_a(header[user], "session"):
         return
-    kinds, used = ("not_a_person", "item", "rating", "label", "clock"), set(used)
+    kinds, used = ("not_a_person", "item", "rating", "label"), set(used)
     unknown = [
         name
         for index, name in enumerate(header)
@@ -137,11 +162,10 @@ def refuse_session_for_person(
 
 
 def may_hold_times(name: str) -> bool:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name))
     usual = {"ts", "at", "dt", "on", "when", "epoch", "unix", "utc", "ms", "millis"}
-    is_usual = not usual.isdisjoint(map(str.lower, words))
     return (
-        is_usual
+        not usual.isdisjoint(_words(name))
         or is_a(name, "time")
+        or is_a(name, "clock")
         or bool(re.search("time|(?<!candi)date|stamp|^created$", folded(name)))
     )

@@ -31,6 +31,10 @@ _DAY_FORMS = ("%Y%m%d", "%d%m%Y", "%m%d%Y")
 _COMPACT = {
     8 + len(clock): [day + clock for day in _DAY_FORMS] for clock in ("", "%H%M", "%H%M%S")
 } | {6: [day.replace("Y", "y") for day in _DAY_FORMS], 10: ["%Y%m%d%H"]}
+# A few Unix times could fit these by chance.
+_SHORT_YEARS = {
+    6 + len(clock): [day + clock for day in _COMPACT[6]] for clock in ("%H%M", "%H%M%S")
+}
 _ADVICE = "Give --time_format, such as '%d/%m/%Y %H:%M'."
 
 
@@ -75,6 +79,10 @@ def read_times(column: Column, time_format: str | None) -> Times:
     if (is_number := matches(text, r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?$")).any():
         if not is_number.all():
             column.refuse(codes, text, ~is_number, "is not a number, as other times are.")
+        if (rounded := matches(text, r"^\d([.,]\d{1,5})?E\+\d\d$")).all():
+            column.refuse(
+                codes, text, rounded, "is rounded, as a spreadsheet shows it. Save it whole."
+            )
         numbers = pd.to_numeric(pc.replace_substring(text, ",", ".").to_pandas()).to_numpy()
         return _from_numbers(
             column, numbers.astype(float if numbers.dtype == object else numbers.dtype)[codes]
@@ -107,7 +115,9 @@ def _from_numbers(column: Column, numbers: np.ndarray) -> Times:
         return Times(column.name, "number", numbers, numbers)
     written = re.match(r"0\d+", str(column.cells[0]))
     digits = len(written[0] if written else str(int(np.median(sample))))
-    forms = _COMPACT.get(digits + digits % 2, [])
+    forms = _COMPACT.get(digits := digits + digits % 2, [])
+    if len(np.unique(sample // 10**4)) >= 10:
+        forms = forms + _SHORT_YEARS.get(digits, [])
     if any(dates.notna().mean() > _MOST for dates in _compact(pd.Series(sample), forms).values()):
         codes, distinct = pd.factorize(numbers)
         dates = _settled(column, codes, pa.array(distinct), _compact(pd.Series(distinct), forms))
@@ -213,7 +223,12 @@ def _settled(
     whole = {how: dates for how, dates in readings.items() if dates.notna().all()}
     if not whole:
         closest = min(readings.values(), key=lambda dates: dates.isna().sum())
-        column.refuse(codes, text, closest.isna().to_numpy(), f"is no date. {_ADVICE}")
+        column.refuse(
+            codes,
+            text,
+            closest.isna().to_numpy(),
+            f"is no date, or none in a known form. {_ADVICE}",
+        )
     dates, *others = whole.values()
     if (bad := np.any([(dates != other).to_numpy() for other in others], axis=0)).any():
         ways = " or ".join(how if "%" in how else f"{how} first" for how in whole)

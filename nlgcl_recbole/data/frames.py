@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from nlgcl_recbole.data import columns
 from nlgcl_recbole.data.ids import is_several
 from nlgcl_recbole.data.sources import TableSource, name_of
-from nlgcl_recbole.data.tables import ArrowTable, Table, as_text
+from nlgcl_recbole.data.tables import ArrowTable, Table, as_text, first_cell
 from nlgcl_recbole.host import memory
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
@@ -36,6 +36,9 @@ class _PandasTable(Table):
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
         return [self._cells(self.columns[index]) for index in wanted]
+
+    def first_row(self) -> list[Any]:
+        return [column.array[0] for column in self.columns if len(column)]
 
     @staticmethod
     def _cells(column: Any) -> pa.ChunkedArray:
@@ -67,6 +70,14 @@ class ParquetTable(Table):
         with pyarrow.parquet.ParquetFile(self.content, metadata=self.metadata) as file:
             table = file.read(list(set(names)))
         return [table[name] for name in names]
+
+    def first_row(self) -> list[Any]:
+        import pyarrow.parquet
+
+        with pyarrow.parquet.ParquetFile(
+            self.content, metadata=self.metadata, buffer_size=1 << 16
+        ) as file:
+            return [first_cell(cells) for cells in next(file.iter_batches(1), [])]
 
 
 def feather_table(name: str, content: Path | pa.Buffer) -> Table:
@@ -112,7 +123,12 @@ def _dict_table(
         raise UserError("A dict holds each user's items. Give a split as a tuple: (train, test).")
     keys = [str(key) for key in given]
     if len(keys) < 1000 and columns.names_all(keys, roles, settings):
-        cells = [as_text(_listed(v)) for v in given.values()]
+        # `DataFrame.to_dict` gives each column as its cells by row.
+        if len({tuple(v) for v in given.values() if isinstance(v, Mapping)}) > 1:
+            raise UserError(f"The columns of {name} must have the same rows.")
+        cells = [
+            as_text(_listed(v.values() if isinstance(v, Mapping) else v)) for v in given.values()
+        ]
         return ArrowTable(name, pa.table(cells, keys))
     if len(roles) == 1:
         return ArrowTable(name, pa.table({roles[0]: as_text(list(given))}))

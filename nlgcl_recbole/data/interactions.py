@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from nlgcl_recbole.data import columns, times
-from nlgcl_recbole.data.cells import Column, matches, read_columns
+from nlgcl_recbole.data import columns, outcomes, times
+from nlgcl_recbole.data.cells import Column, read_columns
 from nlgcl_recbole.data.formats import open_tables, reading, stacked
 from nlgcl_recbole.data.sources import Tables, table_sources
 from nlgcl_recbole.data.tables import Table
@@ -52,6 +52,8 @@ class Request:
     written_time: bool = False
     # The caller filters by rating, so the column is returned, and zeros need no question.
     rating: bool = False
+    # A run that began without a question about a doubtful outcome is resumed without one.
+    doubts: bool = True
     # Further columns by name, as numbers (True) or as text (False), where the table has them.
     others: Mapping[str, bool] = field(default_factory=dict)
 
@@ -120,11 +122,18 @@ class _Rows:
             for name in request.others
             if (found := columns.named(table.header, name))
         }
-        timed = (
-            {f"time {n}": n for n in times.time_columns(table, settings)} if request.time else {}
-        )
-        self.read = read = read_columns(table, self.indices | timed)
-        self.timed = {read[key]: index for key, index in timed.items()}
+        used = list(self.indices.values())
+        self.doubtful = {
+            f"maybe {role} {index}": (role, index)
+            for role in ("label", "quantity")
+            if request.doubts and role not in self.roles
+            for index in outcomes.doubtful_columns(table, role, settings, used)
+        }
+        timed = times.time_columns(table, settings, used) if request.time else []
+        extra = {key: index for key, (_, index) in self.doubtful.items()}
+        extra |= {f"time {index}": index for index in timed}
+        self.read = read = read_columns(table, self.indices | extra)
+        self.timed = [read[f"time {index}"] for index in timed]
         self.ratings: np.ndarray | None = None
 
         users, items = (read[role].ids(settings.missing_ids) for role in _IDS)
@@ -148,8 +157,10 @@ class _Rows:
     def drop_refusals(self) -> pd.DataFrame:
         """Drop the rows that say no, by an outcome, a return or a rating; and give their ids."""
         before, read = self.keep.copy(), self.read
+        for key, (role, _) in self.doubtful.items():
+            outcomes.refuse_doubt(read[key], role)
         if label := read.get("label"):
-            if (says_no := _says_no(label, self.settings)) is None:
+            if (says_no := outcomes.says_no(label, self.settings)) is None:
                 del self.roles["label"], self.indices["label"]
             else:
                 self.drop(f"{label.name} is not positive", says_no)
@@ -188,7 +199,7 @@ class _Rows:
             frame["time"], names["time"] = found.values, found.name
             if request.written_time:
                 frame["written time"] = found.values if found.written is None else found.written
-            used |= {self.timed[column] for column in sources}
+            used |= {index for column in sources for index in column.indices}
             notes += [times.span(found)] if len(frame) else []
         header = self.table.header
         if unused := [c.strip() for n, c in enumerate(header) if n not in used and c.strip(" _")]:
@@ -199,7 +210,7 @@ class _Rows:
 
     def _times(self) -> tuple[times.Times, list[Column]]:
         """Those of the rows that are kept: a dropped row needs none."""
-        found = list(self.timed)
+        found = self.timed
         if not self.keep.any():
             return times.Times(found[0].name, "date", np.zeros(0, np.int64)), found[:1]
         for column in found:
@@ -212,24 +223,3 @@ class _Rows:
                 "plain numbers, so they cannot be put in one order."
             )
         return result
-
-
-def _says_no(column: Column, settings: TableSettings) -> np.ndarray | None:
-    """`None` where the values show that the column is no outcome, whatever its name."""
-    is_vague = settings.label_col is None and columns.is_a(column.name, "vague")
-    if settings.label_col is None and (column.is_nested or column.numbers(strict=False) is None):
-        if column.is_nested or matches(column.words()[1], r"\d\D+\d").any():
-            return None
-        # Many words are categories. Two say yes and no, in words unknown here.
-        if is_vague and len(column.cells.unique()) > 2:
-            return None
-    values = column.numbers(advice=" Write it as 0 and 1, or ignore it with --label_col none.")
-    assert values is not None
-    if is_vague and (values > 1).any():
-        if (values <= 0).any():
-            raise UserError(
-                f"{column.table.name}: {column.name} is not a 0/1 column. Give --label_col "
-                f"{column.name} to drop its rows of zero or less, or --label_col none to keep them."
-            )
-        return None
-    return ~(values > 0)

@@ -63,6 +63,7 @@ class TableDataset(PairDataset):
             or (settings.rm_dup_inter is not None and fields["time"] in loaded),
             written_time=fields["time"] in filters,
             rating=fields["rating"] in filters,
+            doubts=self.source.stored is None,
             others={name: kind for name, kind in filters.items() if name not in fields.values()},
         )
         names = fields | {f"other {name}": name for name in request.others}

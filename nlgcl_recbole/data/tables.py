@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,10 @@ class Table(ABC):
 
     @abstractmethod
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]: ...
+
+    def first_row(self) -> list[Any]:
+        """A look at every column. A format whose columns are dear to read has a cheaper way."""
+        return [first_cell(cells) for cells in self.read(range(len(self.header)))]
 
     def place(self, row: int) -> str:
         """Where a user finds this row, counted from 0 among those that `read` returned."""
@@ -71,6 +76,9 @@ class Partition(Table):
             cells[index] = pa.chunked_array([constant])
         return [cells[index] for index in wanted]
 
+    def first_row(self) -> list[Any]:
+        return self.table.first_row()
+
     def place(self, row: int) -> str:
         return self.table.place(row)
 
@@ -90,9 +98,18 @@ class Stack(Table):
         self.starts = [0, *accumulate(len(part[0]) for part in parts)]
         return [_joined(column) for column in zip(*parts, strict=True)]
 
+    def first_row(self) -> list[Any]:
+        return next(filter(any, (table.first_row() for table in self.tables)), [])
+
     def place(self, row: int) -> str:
         index = bisect_right(self.starts, row) - 1
         return self.tables[index].place(row - self.starts[index])
+
+
+def first_cell(cells: pa.ChunkedArray | pa.Array) -> Any:
+    with suppress(IndexError, ValueError, OverflowError):
+        return cells[0].as_py()
+    return None
 
 
 def _joined(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:

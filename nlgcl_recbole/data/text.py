@@ -128,6 +128,10 @@ class TextTable(Table):
         if passed := [line.strip() for line in self.top[: self.lines_above] if line.strip()]:
             self.notes = (f"Passed over at the top of {self.name}: {columns.listing(passed)}",)
 
+    def first_row(self) -> list[str]:
+        below = (row.cells for row in self.splits[self.separator][self.lines_above :])
+        return next((cells for cells in below if len(cells) == len(self.header) and any(cells)), [])
+
     def lines(self) -> Table:
         lines = [line.rstrip("\r\n") for line in text_lines(self.data)]
         return ArrowTable(self.name, pa.table({"id": as_text(lines)}), "line")

@@ -1,10 +1,14 @@
-"""The time of each row, from the column or the two columns that hold it."""
+"""The time of each row, from the column or the columns that hold it."""
 
-from collections.abc import Mapping, Sequence
+import copy
+import re
+from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from nlgcl_recbole.data import columns
 from nlgcl_recbole.data.cells import Column, matches
@@ -17,26 +21,66 @@ from nlgcl_recbole.host.schema import TableSettings
 _WIDEST_ZONE = 14 * 3600 * SECOND
 # 1970 and the years around today, as a spreadsheet counts days.
 _SERIAL_1970, _SERIAL_DAYS = 25_569, (30_000, 70_000)
+# A cell with a time of day in it, or with the digits of a Unix time.
+_LIKE_A_TIME = re.compile(r".{0,30}\d:\d\d.{0,30}|\d{10,19}(\.\d*)?")
+# The parts of a date and of a time of day, where each has a column; and the least that will do.
+_PARTS = (("year", "month", "day"), "-", 3), (("hour", "minute", "second"), ":", 2)
+# Times of day that all lie before this are as likely to be how long something took.
+_DAWN = 6 * 3600 * SECOND
 
 
-def time_columns(table: Table, settings: TableSettings) -> list[int]:
-    """Those that `--time_col` names, or else all whose names speak of a time."""
+def time_columns(table: Table, settings: TableSettings, used: Container[int]) -> list[int]:
+    """Those that `--time_col` names, or else all whose names or first cells speak of a time."""
     header, chosen = table.header, settings.time_col
-    if chosen is None and columns.candidates(header, "time", settings):
-        return [
-            index
-            for index, name in enumerate(header)
-            if columns.may_hold_times(name) or columns.is_a(name, "clock")
-        ]
-    names = chosen.split(",", 1) if chosen and not columns.named(header, chosen) else [chosen]
+    if chosen is None:
+        stamps, days = columns.tiers(header, "time")
+        calendar, clock = (_parts(header, names, least) for names, _, least in _PARTS)
+        if stamps or days or calendar:
+            found = [n for n, name in enumerate(header) if columns.may_hold_times(name)]
+            found += [
+                index
+                for index, cell in enumerate(table.first_row() if len(header) > 3 else [])
+                if index not in used and _LIKE_A_TIME.fullmatch(str(cell).strip())
+                if not re.search("duration|length", columns.folded(header[index]))
+            ]
+            return sorted({*found, *clock, *([] if days else calendar)})
+    names = chosen.split(",") if chosen and not columns.named(header, chosen) else [chosen]
     each = (settings.model_copy(update={"time_col": name}) for name in names)
     return [columns.find(table.name, header, "time", one, required=True) or 0 for one in each]
 
 
+def _parts(header: Sequence[str], names: Sequence[str], least: int) -> list[int]:
+    places = [found[0] for found in takewhile(bool, (columns.named(header, n) for n in names))]
+    return places if len(places) >= least else []
+
+
+def _gathered(found: Sequence[Column]) -> list[Column]:
+    """Year, month and day become one column, and so do hour, minute and second."""
+    found = list(found)
+    for names, between, least in _PARTS:
+        if parts := [found[n] for n in _parts([column.name for column in found], names, least)]:
+            words = (part.words() for part in parts)
+            texts = [
+                pc.utf8_lpad(pc.replace_substring_regex(text, r"\.0$", ""), 2, "0").take(codes)
+                for codes, text in words
+            ]
+            whole = copy.copy(parts[0])
+            whole.name = " + ".join(part.name for part in parts)
+            whole.indices = [part.indices[0] for part in parts]
+            whole.cells = pa.chunked_array([pc.binary_join_element_wise(*texts, between)])
+            found = [whole if c is parts[0] else c for c in found if c not in parts[1:]]
+    return found
+
+
 def row_times(found: Sequence[Column], settings: TableSettings) -> tuple[Times, list[Column]]:
     """Also the columns that were used. `found` are those of `time_columns`."""
-    read = _Reader(found, settings.time_format)
+    read = _Reader(found := _gathered(found), settings.time_format)
     used = list(found) if settings.time_col else _choose(read)
+    if len(used) > 2:
+        raise UserError(
+            "--time_col takes a time, or DATE,TIME. Columns that are named year, month and day "
+            "may stand for the date, and hour, minute and second for the time."
+        )
     if len(used) == 2:
         return _joined(read.day(used[0]), read(used[1]), used[1]), used
     times = read.day(used[0]) if columns.tiers([used[0].name], "time")[1] else read(used[0])
@@ -138,7 +182,8 @@ def _choose(read: _Reader) -> list[Column]:
     twin = columns.named(names, columns.folded(day.name).replace("date", "time"))
     places = [n for tier in (twin, *columns.tiers(names, "clock")) for n in tier]
     clock = next((c for c in [*rest, *(found[n] for n in places)] if c is not day), None)
-    if clock and _clock(read(clock), clock) is not None:
+    of_day = None if clock is None else _clock(read(clock), clock)
+    if clock and of_day is not None and not (clock in rest and 0 < of_day.max() < _DAWN):
         return [day, clock]
     # `10:15:00` under another name may be either.
     clock = clock or next(iter(read.each("clock")), None)

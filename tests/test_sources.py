@@ -75,6 +75,13 @@ def test_a_folder_of_different_logs_is_refused():
         read("ml")
 
 
+def test_a_log_with_fewer_columns_is_another_log_unless_the_files_are_numbered():
+    write({"b1/ratings.csv": TRAIN.assign(rating=5), "b1/to_read.csv": TEST})
+    with pytest.raises(nl.UserError, match=r"to_read\.csv.*ratings\.csv.*--data"):
+        read("b1")
+    assert read("b1/*.csv") == rows(TRAIN) | rows(TEST)
+
+
 def test_a_partition_is_a_column():
     pd.concat([TRAIN.assign(click=1), TEST.assign(click=0)]).to_parquet(
         "p", partition_cols=["click"]
@@ -112,6 +119,8 @@ def lines(table, form):
     [
         {"train.csv": TRAIN, "valid.csv": VALID, "test.csv": TEST, "items.csv": "item_id\n1\n"},
         {"ab-test.train.tsv": TRAIN, "ab-test.dev.tsv": VALID, "ab-test.test.tsv": TEST},
+        {"trainset.csv": TRAIN, "eval.csv": VALID, "testData.csv": TEST},
+        {"trn.csv": TRAIN, "vali.csv": VALID, "tst.csv": TEST},
         {"train_data.csv.gz": TRAIN, "val_data.parquet": VALID, "test_data.csv": TEST},
         {
             "train/a.csv": TRAIN[:9],
@@ -142,6 +151,7 @@ def test_a_given_split_in_any_format(files):
         ({"train.csv": TRAIN, "held-out.csv": TEST}, "no file for test"),
         ({"train.csv": TRAIN, "test.csv": TEST, "test_negative.csv": VALID}, "keep one"),
         ({f"u{n}.{part}.csv": TABLE for n in (1, 2) for part in ("train", "test")}, "keep one"),
+        ({f"{part}_{n}.csv": TABLE for n in (1, 2) for part in ("train", "test")}, "folds"),
         ({"train.txt": "0 1 2\n1 2 3\n", "test.txt": "0 3\n"}, "--columns user,items"),
         ({"train.txt": "0 1 1\n0 2\n1 2 1\n", "test.txt": "0 3 1\n"}, "--columns user,items"),
     ],
@@ -170,7 +180,12 @@ def test_tables_in_memory():
     tables += [TABLE.set_index("user_id"), TABLE.set_index(["user_id", "item_id"])]
     tables += [TABLE.groupby(["user_id", "item_id"]).size(), TABLE.set_index("user_id")["item_id"]]
     tables += [by_user, {user: dict.fromkeys(items, 5) for user, items in by_user.items()}]
-    tables += [TABLE.to_dict("list"), numbers.astype("Int64"), numbers.astype("float32")]
+    tables += [
+        TABLE.to_dict(),
+        TABLE.to_dict("list"),
+        numbers.astype("Int64"),
+        numbers.astype("float32"),
+    ]
     tables += [numbers.astype("category"), TABLE.astype(object).astype("category")]
     assert [read(table) for table in tables] == [rows(TABLE)] * len(tables)
 

@@ -172,6 +172,7 @@ def test_any_ids_come_back_exactly(rows, separator, encoding, quoting):
         ('user,item\na,"b\nc,d"\n', "line 2.*stray quote"),
         ("user,item,rating\na,b,0\nc,d,5\n", "--min_rating"),
         ("user,item,rating\na,b,-1\nc,d,5\n", "--min_rating"),
+        ("user,item,liked\na,b,1\nc,d,2\n", "1 or 2.*--label_col none"),
         ("user,item,click\na,b,1\nc,d,maybe\n", "line 3.*not a number"),
         ("user,item,clicked\na,b,WAHR\nc,d,FALSCH\n", "line 2.*--label_col none"),
         ("user,item,label\na,b,good\nc,d,bad\n", "line 2.*--label_col none"),
@@ -309,7 +310,9 @@ def test_a_row_of_data_is_never_taken_for_a_title_or_a_header(text, settings):
         read(text, **settings)
 
 
-@pytest.mark.parametrize("mark", ["NA", "null", "\\N", "None", "nan"])
+@pytest.mark.parametrize(
+    "mark", ["NA", "null", "\\N", "None", "nan", "(not set)", "guest", "Total"]
+)
 def test_a_missing_word_among_numbers_needs_a_choice(mark):
     text = f"user,item\n1,a\n{mark},b\n2.0,{mark}\n"
     with pytest.raises(nl.UserError, match=r"line 3.*--missing_ids drop.*--missing_ids keep"):
@@ -356,6 +359,10 @@ def test_a_session_is_the_user_only_where_no_column_could_be_a_person():
         ("recommend", "Not Recommended", "Recommended"),
         ("was_converted", "N", "Y"),
         ("target", "0", "1"),
+        ("purchase", "0", "1"),
+        ("Recommended IND", "0", "1"),
+        ("label", "dislike", "like"),
+        ("play_count", "0", "2"),
         ("rating", "1", "5"),
         *(("Qty", no, "0") for no in ("-2", '"-1,000"', "(2)", "2-", "\N{MINUS SIGN}0.5")),
     ],
@@ -366,6 +373,51 @@ def test_a_row_that_says_no_is_dropped_counted_and_remembered(column, no, yes):
     assert read_interactions("t.csv", settings, account).to_numpy().tolist() == [["c", "d"]]
     assert account.filtered[0].to_numpy().tolist() == [["a", "b"]]
     assert account.dropped.total() == 1 and "Columns not used: 'note'" in account.lines()
+
+
+@pytest.mark.parametrize("name", ["y", "reward", "label_click", "nonclk", "isCancelled", "skipped"])
+def test_a_column_that_may_be_an_outcome_needs_a_choice(name):
+    text = f"user,item,{name}\na,b,1\nc,d,0\n"
+    with pytest.raises(nl.UserError, match=f"--label_col '{name}'.*'not:{name}'.*--label_col none"):
+        read(text)
+    assert pairs(text, label_col=name) == [("a", "b")]
+    assert pairs(text, label_col=f"not:{name}") == [("c", "d")]
+    assert len(read(text, label_col="none")) == 2
+
+
+@pytest.mark.parametrize("name", ["Amount", "item_cnt_day", "Menge"])
+def test_a_column_that_may_be_a_quantity_needs_a_choice(name):
+    text = f"user,item,{name}\na,b,2\nc,d,-1\n"
+    with pytest.raises(nl.UserError, match=f"--quantity_col '{name}'.*--quantity_col none"):
+        read(text)
+    assert pairs(text, quantity_col=name) == [("a", "b")]
+    assert len(read(text, quantity_col="none")) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "cells"),
+    [
+        *((name, b"1 0 1") for name in (b"verified_purchase", b"is_weekend", b"reordered")),
+        *((name, b"ok caf\xe9 no") for name in (b"response", b"feedback", b"amount")),
+        (b"watch_time", b"0 1 35"),
+        (b"skipped", b"0 0 0"),
+        (b"amount", b"-5 -3 -1"),
+    ],
+)
+def test_a_column_that_says_no_to_nothing_is_passed_over(name, cells):
+    rows = (b"u,%d,%s\n" % row for row in enumerate(cells.split()))
+    assert len(read(b"user,item,%s\n%s" % (name, b"".join(rows)))) == 3
+
+
+@pytest.mark.parametrize(("title", "header"), [("Returns", True), ("test", True), ("More", False)])
+def test_a_second_sheet_is_neither_joined_nor_lost_in_doubt(title, header):
+    table = pd.DataFrame(NUMBERS, columns=["user", "item"])
+    with pd.ExcelWriter("t.xlsx", engine="xlsxwriter") as book:
+        table[:1].to_excel(book, sheet_name="First", index=False)
+        table[1:].to_excel(book, sheet_name=title, index=False, header=header)
+    with pytest.raises(nl.UserError, match=f"'{title}'.*--sheet"):
+        read(Path("t.xlsx"))
+    assert pairs(Path("t.xlsx"), sheet=f"First,{title}", columns="user,item") == NUMBERS
 
 
 def test_sheets_with_other_columns_are_not_joined_unasked():

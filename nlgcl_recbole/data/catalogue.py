@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nlgcl_recbole.data.sources import STDIN, Tables, files_in, suffix_of, table_sources
+from nlgcl_recbole.data.sources import PART_WORDS, STDIN, Tables, files_in, suffix_of, table_sources
 from nlgcl_recbole.host import properties
 from nlgcl_recbole.host.errors import UserError, suggestion
 from nlgcl_recbole.host.schema import DataSettings
@@ -15,8 +15,6 @@ BUNDLED = "ml-100k"
 # Sets in RecBole's list that are for click-rate or session models.
 _NOT_GENERAL = r"adult|avazu|criteo|phishing-website|.*-session"
 _COMPRESSED = r"(\.(gz|bz2|xz))?"
-# The word in a file's name that makes it a part of a given split.
-_PARTS = {"train": "train|training", "valid": "val|valid|validation|dev", "test": "test|testing"}
 
 
 @dataclass
@@ -46,36 +44,28 @@ def _matching(folder: Path, pattern: str) -> Path | None:
     return found[0] if found else None
 
 
-def _atomic_split(folder: Path, parts: Sequence[str] | None) -> list[Path]:
-    names = parts or ("train", "valid", "test")
-    files = {part: _matching(folder, rf"(.*\.)?{re.escape(part)}\.inter") for part in names}
-    if not any(files.values()):
-        return []
-    if missing := [part for part, file in files.items() if not file and (parts or part != "valid")]:
-        raise UserError(f"{folder} holds part of a split, but no *.{missing[0]}.inter.")
-    if not parts and not files["valid"]:
-        files["valid"] = _matching(folder, rf"(.*\.)?({_PARTS['valid']})\.inter")
-    return [file for name in names if (file := files[name])]
-
-
 def _part_in(path: Path, words: str) -> re.Match[str] | None:
     """The last place where a path holds one of the words by itself."""
-    return re.match(rf"(.*[^a-z]|)(?:{words})(?![a-z])(.*)", path.as_posix(), re.IGNORECASE)
+    return re.match(
+        rf"(.*[^a-z]|)(?:{words})(?:set|data)?(?![a-z])(.*)", path.as_posix(), re.IGNORECASE
+    )
 
 
 def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
     """Files or folders such as `train.csv`, `NAME.valid.tsv` and `test/`, in any format."""
-    if split := _atomic_split(folder, parts):
-        return split
-    words = {part: re.escape(part) for part in parts} if parts else _PARTS
+    words = {part: re.escape(part) for part in parts} if parts else PART_WORDS
     found: dict[str, dict[Path, re.Match[str]]] = {part: {} for part in words}
-    for file in (tables := files_in(folder)):
+    # RecBole's own names leave no doubt, whatever lies beside them.
+    pattern = rf"(?i)(.*\.)?({'|'.join(words.values())})\.inter{_COMPRESSED}"
+    atomic = [file for file in folder.glob("[!.]*") if re.fullmatch(pattern, file.name)]
+    for file in (tables := sorted(atomic) or files_in(folder)):
         named = {p: m for p, w in words.items() if (m := _part_in(file.relative_to(folder), w))}
         if named:
             part = max(named, key=lambda part: named[part].start(2))
             found[part][file] = named[part]
     # Beside other tables, `train.csv` is a part of something. Alone, it is the table.
-    if not parts and len(found["train"]) in (0, len(tables)) and sum(map(bool, found.values())) < 2:
+    is_alone = len(found["train"]) in (0, len(tables)) and sum(map(bool, found.values())) < 2
+    if is_alone and not (parts or atomic):
         return []
     for part, files in found.items():
         if not files and (parts or part != "valid"):
@@ -88,6 +78,21 @@ def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
         if len(kinds) > 1:
             first, second, *_ = (file.relative_to(folder) for file in kinds.values())
             raise UserError(f"{folder} holds both {first} and {second}; keep one.")
+    tests = list(found.values())[-1]
+    if (
+        len(
+            folds := [
+                file
+                for file, m in tests.items()
+                if re.match(r"(?i)[-_. ]?(fold)?[-_]?\d\d?\.", m[2])
+            ]
+        )
+        > 1
+    ):
+        raise UserError(
+            f"{folds[0]} and {folds[1].name} may be of different folds; keep one. If they are "
+            "pieces of one split, move them into folders named train and test."
+        )
     return [list(files) for files in found.values() if files]
 
 
@@ -126,7 +131,7 @@ def _split_of(given: tuple[Tables, ...]) -> list[Tables]:
     first = parts[0][0] if parts else None
     # A tuple of paths is as likely meant as a list, unless the first is named as the training part.
     if len(parts) not in (2, 3) or (
-        isinstance(first, Path) and not _part_in(first, _PARTS["train"])
+        isinstance(first, Path) and not _part_in(first, PART_WORDS["train"])
     ):
         raise UserError(
             "A tuple is a given split: (train, test) or (train, valid, test), where a first path "

@@ -93,7 +93,7 @@ def open_tables(
             except EmptyTable as error:  # A day with no rows.
                 empty = empty or error
         if is_folder and len(roles) > 1:
-            headers.refuse_unlike(found)
+            headers.refuse_unlike(source, found)
         tables += found
     if empty and not tables:
         raise empty

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from nlgcl_recbole.data import columns
@@ -79,6 +80,12 @@ def is_unknown_header(row: Row, below: Sequence[Row]) -> bool:
     return evidence >= 2
 
 
+def continues(table: Table, other: Table) -> bool:
+    """Whether the header of `other` looks like one more row of `table`."""
+    shape = _shape(other.header)
+    return max(shape) > _WORD and shape == _shape(table.first_row())
+
+
 def stated_columns(header: Row, roles: Sequence[str], settings: TableSettings) -> list[str] | None:
     """`--columns`. Those of a run's own table apply only to a file that names none itself."""
     if settings.insists_on("columns") or not columns.names_all(header, roles, settings):
@@ -86,13 +93,15 @@ def stated_columns(header: Row, roles: Sequence[str], settings: TableSettings) -
     return None
 
 
-def refuse_unlike(tables: Sequence[Table]) -> None:
-    """A folder may hold several logs, such as ratings and tags. One log at most gains columns."""
-    layouts = [(set(map(columns.folded, table.header)), table) for table in tables]
-    most, widest = max(layouts, key=lambda layout: len(layout[0]), default=(set(), None))
+def refuse_unlike(folder: Path, tables: Sequence[Table]) -> None:
+    """A folder may hold several logs. One log at most gains columns, and its files are numbered."""
+    layouts = [(frozenset(map(columns.folded, table.header)), table) for table in tables]
+    most, widest = max(layouts, key=lambda layout: len(layout[0]), default=(frozenset(), None))
+    numbered = {n for n, table in layouts if re.search(r"\d", table.name.removeprefix(str(folder)))}
     for names, table in layouts:
+        is_alike = names == most or (names < most and {names, most} <= numbered)
         # Where there is no header, the first row differs from file to file, and is refused later.
-        if widest and not names <= most and _NUMBER not in _shape(table.header):
+        if widest and not is_alike and _NUMBER not in _shape(table.header):
             raise UserError(
                 f"{table.name} has the columns {columns.listing(table.header)}, and "
                 f"{widest.name} has {columns.listing(widest.header)}. Give the files to read by "

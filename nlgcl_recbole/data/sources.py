@@ -23,6 +23,12 @@ FORMATS = {
     "workbook": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "matrix": (".npz",),
 }
+# The words in a name that make a file a part of a given split.
+PART_WORDS = {
+    "train": "train|training|trn",
+    "valid": "val|vali|valid|validation|dev|eval|tune",
+    "test": "test|testing|tst",
+}
 # An attribute of each kind of table, so that no library need be imported to tell.
 _MARKS = ["iloc", "get_loc", "to_arrow", "sink_ipc", "tocoo"]
 _MARKS += ["__arrow_c_stream__", "__arrow_c_array__"]

@@ -1,5 +1,6 @@
 """The sheets of a workbook."""
 
+import re
 from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
@@ -8,9 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from nlgcl_recbole.data import columns, headers
+from nlgcl_recbole.data.sources import PART_WORDS
 from nlgcl_recbole.data.tables import ArrowTable, EmptyTable, Table, as_text
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TableSettings
+
+# The titles of sheets that are not simply more of the same rows.
+_APART = re.compile("|".join(["returns?|refunds?|cancel.*", *PART_WORDS.values()]), re.IGNORECASE)
 
 
 class Sheet(Table):
@@ -38,6 +43,9 @@ class Sheet(Table):
             headers.refuse_lost_rows(self.name, self.top, self.start - 1, self.start, wanted[:2])
         rows = self.rows[self.start :]
         return [as_text([row[self.filled[index]] for row in rows]) for index in wanted]
+
+    def first_row(self) -> list[str]:
+        return next(filter(any, self.top[self.start :]), [])
 
     def place(self, row: int) -> str:
         return f"{self.name}, row {self.start + row + 1}"
@@ -87,11 +95,20 @@ def open_sheets(
     if settings.sheet is not None or not fitting:
         return list(sheets.values())
     layouts = {frozenset(map(columns.folded, sheet.header)) for sheet in fitting.values()}
-    if len(layouts) > 1 and len(roles) > 1:
+    titles = [word for title in fitting for word in re.findall("[A-Za-z]+", title)]
+    is_apart = len(fitting) > 1 and any(map(_APART.fullmatch, titles))
+    if (len(layouts) > 1 or is_apart) and len(roles) > 1:
         raise UserError(
-            f"{name}: the sheets {columns.listing(fitting)} hold users and items, but their "
-            "columns differ. Choose with --sheet NAME, or join several with --sheet NAME,NAME."
+            f"{name}: the sheets {columns.listing(fitting)} hold users and items, but differ in "
+            "their columns or in kind. Choose with --sheet NAME, or join several with --sheet "
+            "NAME,NAME."
         )
+    first = next(iter(fitting.values()))
     if others := [title for title in sheets if title not in fitting]:
-        next(iter(fitting.values())).notes = (f"Sheets not used: {columns.listing(others)}",)
+        if more := [title for title in others if headers.continues(first, sheets[title])]:
+            raise UserError(
+                f"{name}: the sheet {more[0]!r} looks like more rows with no header. Name the "
+                "columns with --columns to read it too, or choose sheets with --sheet."
+            )
+        first.notes = (f"Sheets not used: {columns.listing(others)}",)
     return list(fitting.values())

@@ -1,4 +1,4 @@
-"""What `compare`, `tune` and `study` take in Python."""
+"""What `train`, `compare`, `tune` and `study` take in Python."""
 
 import inspect
 from functools import partial
@@ -52,3 +52,9 @@ def test_data_is_taken_as_train_takes_it(verb, trials_here):
     for place, data in enumerate(kinds[verb]):
         found = CALLS[verb](data=data, out=f"out{place}", **settings)
         assert found.data == nl.train(data, **settings).result["data"]
+
+
+@pytest.mark.parametrize("keyword", ["overwrite", "resume", "refit", "with_valid", "auto"])
+def test_train_does_not_take_the_text_no_for_yes(keyword):
+    with pytest.raises(nl.UserError, match=f"{keyword} must be True or False"):
+        nl.train(clicks(), out="run", **QUICK | {keyword: "no"})

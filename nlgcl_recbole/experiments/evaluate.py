@@ -10,11 +10,11 @@ import scipy.sparse as sp
 
 from nlgcl_recbole.data.interactions import Account
 from nlgcl_recbole.data.sources import Tables
+from nlgcl_recbole.host import arguments
 from nlgcl_recbole.host.console import console
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.schema import TrainingSettings
 from nlgcl_recbole.host.settings import check
-from nlgcl_recbole.serving import arguments
 from nlgcl_recbole.serving.earlier import USER_METRICS
 from nlgcl_recbole.serving.ids import pairs_by_id
 from nlgcl_recbole.serving.inputs import Inputs

@@ -1,7 +1,6 @@
 """The folder of a comparison, a search or a study. `docs/run-folder.md` describes the format."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +9,7 @@ from typing import Any
 
 from nlgcl_recbole.experiments.resuming import refuse_changes
 from nlgcl_recbole.experiments.trial import Outcome, Trial
+from nlgcl_recbole.host import arguments
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.serving import files
 
@@ -20,9 +20,7 @@ class Store:
     """It keeps each finished trial under a digest of its settings."""
 
     def __init__(self, path: str | Path, verb: str) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise UserError(f"out must be the path of a folder, not {path!r}.")
-        self.path, self.kind = Path(path), f"nlgcl-recbole {verb}"
+        self.path, self.kind = arguments.path("out", path), f"nlgcl-recbole {verb}"
         self.marker, self.trials = self.path / "experiment.json", self.path / "trials"
         # Release 0.2 gave every trial of `fast` the same warm-up, and its digests hold that one.
         self.derives_warm_up = True

@@ -1,6 +1,5 @@
 """`train`: check the request, claim the folder, and only then import what is heavy."""
 
-import os
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.experiments import request
 from nlgcl_recbole.experiments.resuming import is_read_the_old_way, reading_as_begun
+from nlgcl_recbole.host import arguments
 from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.host.settings import refuse_ignored, resolve
 
@@ -36,8 +36,10 @@ def train(
     `docs/own-data.md` and `docs/settings.md`.
     """
     started = time.perf_counter()
-    if not isinstance(out, str | os.PathLike | None):
-        raise UserError(f"out must be a path, not {out!r}.")
+    out = None if out is None else arguments.path("out", out)
+    resume, overwrite = arguments.flag("resume", resume), arguments.flag("overwrite", overwrite)
+    refit, with_valid = arguments.flag("refit", refit), arguments.flag("with_valid", with_valid)
+    auto = arguments.flag("auto", auto)
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
     if refit and with_valid:

@@ -11,8 +11,8 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
+from nlgcl_recbole.host import arguments
 from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.serving import arguments
 from nlgcl_recbole.serving.earlier import Kind
 from nlgcl_recbole.serving.files import refuse_foreign, replacing
 

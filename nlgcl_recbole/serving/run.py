@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from nlgcl_recbole.data.sources import Tables
+from nlgcl_recbole.host import arguments
 from nlgcl_recbole.host.console import console
-from nlgcl_recbole.serving import arguments
 from nlgcl_recbole.serving.earlier import NEIGHBOURS, RECOMMENDATIONS
 from nlgcl_recbole.serving.export import export_vectors
 from nlgcl_recbole.serving.folder import RunFolder

@@ -1,16 +1,16 @@
 """Checks of what a caller passes in Python, where no parser has looked at it."""
 
 import os
+from collections.abc import Hashable
+from numbers import Integral
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from nlgcl_recbole.host.errors import UserError
 
 
 def count(name: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
         raise UserError(f"{name} must be a whole number of at least 1, not {value!r}.")
     return int(value)
 
@@ -27,7 +27,7 @@ def choice(name: str, value: Any, *choices: str) -> None:
 
 def flag(name: str, value: Any) -> bool:
     """The text `"no"` would count as yes."""
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, Hashable) or value not in {True, False, None}:
         raise UserError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 

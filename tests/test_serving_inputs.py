@@ -361,3 +361,17 @@ def test_exclude_all_leaves_out_the_rows_that_say_no(column, no):
     assert len(run.recommend(k=90, exclude="train").merge(table[table[column] == no])) == 420
     history = pd.DataFrame({"user": "new", "item": ["i1", "i4"], column: [1, no]})
     assert set(run.items) - set(run.recommend(history=history, k=90)["item_id"]) == {"i1", "i4"}
+
+
+def test_exclude_all_covers_a_user_whose_every_row_says_no():
+    refusals = pd.DataFrame({"user_id": ["x", "x", "y", "z"], "item_id": ["i1", "i2", "i3", "new"]})
+    nl.train(pd.concat([refusals.assign(label=0), clicks().assign(label=1)]), out="r", **QUICK)
+    run = nl.load("r")
+
+    def left_out(user, **options):
+        lists = run.recommend([user], 99, unknown="popular", **options)
+        return sorted(set(run.items) - set(lists["item_id"]))
+
+    assert [left_out(user) for user in "xyzw"] == [["i1", "i2"], ["i3"], [], []]
+    assert left_out("y", history={"y": ["i5"]}) == ["i3", "i5"]
+    assert left_out("x", exclude="train") == [] and "x" not in run.users

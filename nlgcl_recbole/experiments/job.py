@@ -121,7 +121,8 @@ class Job:
     def _load(self) -> Split:
         config, data = self.config, Data(self.config, self.source, self.settings.values["dataset"])
         split = data.split()
-        self.users, self.items, self.filtered = data.users, data.items, data.filtered
+        self.users, self.items = data.users, data.items
+        self.filtered, self.outsiders = data.ruled_out()
         self.parts, self.pairs, self.data = split.parts, split.pairs, data.described(split)
         self._say(f"Split: {counted(split.sizes)}")
         if self.with_valid and not split.sizes["valid"]:
@@ -238,6 +239,7 @@ class Job:
             fold_in=trainer.fold_in() if vectors else items,
             pairs=self.pairs,
             filtered=self.filtered,
+            outsiders=self.outsiders,
             weights={k: v.cpu().numpy() for k, v in trainer.model.state_dict().items()},
             config=self.plan["config"],
         )

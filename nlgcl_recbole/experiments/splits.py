@@ -22,7 +22,7 @@ from nlgcl_recbole.models import NLGCL
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.serving.files import checksum
 from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
-from nlgcl_recbole.serving.saved import PARTS, SavedModel, pair_arrays
+from nlgcl_recbole.serving.saved import PARTS, Outsiders, SavedModel, pair_arrays
 
 
 def counted(counts: dict[str, int]) -> str:
@@ -127,12 +127,21 @@ class Data:
         sides = zip((self.users, self.items), self.dataset.account.spellings.values(), strict=True)
         return [[spelt.get(name, name) for name in ids] if spelt else ids for ids, spelt in sides]
 
-    @property
-    def filtered(self) -> sp.csr_array:
-        """The pairs that a filter on ratings, outcomes or other values dropped."""
-        users, items = IdMap(self.users), IdMap(self.items)
-        none = sp.csr_array((len(self.users) + 1, len(self.items) + 1), dtype=bool)
-        return sum((pairs_by_id(t, users, items) for t in self.dataset.account.filtered), none)
+    def ruled_out(self) -> tuple[sp.csr_array, Outsiders | None]:
+        """The pairs that a filter on ratings, outcomes or other values dropped.
+
+        First those of the run's users, and then those of users who have no other pair.
+        """
+        tables, n_rows = self.dataset.account.filtered, len(self.users) + 1
+        own, items = IdMap(self.users), IdMap(self.items)
+        named = (table["user"].cat.categories.tolist() for table in tables if len(table))
+        others = list(dict.fromkeys(n for names in named for n in names if not own.row(n)))
+        users = IdMap(self.users + others) if others else own
+        none = sp.csr_array((n_rows + len(others), len(self.items) + 1), dtype=bool)
+        pairs = sum((pairs_by_id(table, users, items) for table in tables), none)
+        if not len(rows := np.flatnonzero(np.diff(pairs.indptr)[n_rows:])):
+            return pairs[:n_rows], None
+        return pairs[:n_rows], Outsiders([others[r] for r in rows], pairs[np.r_[0, n_rows + rows]])
 
     @property
     def reading(self) -> dict[str, Any]:

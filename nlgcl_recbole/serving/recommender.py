@@ -67,6 +67,10 @@ class Recommender:
         return Ranker(share.astype(np.float32)[:, None], self.workers, self.vectors.has_item)
 
     @cached_property
+    def _outsiders(self) -> IdMap:
+        return IdMap(self.model.outsiders.users if self.model.outsiders else [])
+
+    @cached_property
     def _by_cosine(self) -> Ranker:
         vectors = self.model.item_vectors
         norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
@@ -116,6 +120,8 @@ class Recommender:
         history = history or History(IdMap([]), *[self.masks["none"][:1]] * 2)
         history_rows = history.users.rows(names)
         recent, seen = history.items[history_rows], history.seen[history_rows]
+        if exclude == "all" and (outsiders := self.model.outsiders) and not rows.all():
+            seen = seen + outsiders.pairs[self._outsiders.rows(names)]
         stranger = ~vectors.has_user[rows] & (recent @ vectors.has_item == 0)
         if unknown == "error" and stranger.any():
             raise UserError(

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
+from python_calamine import CalamineWorkbook
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, pairs_of, python
@@ -15,6 +16,12 @@ from nlgcl_recbole.serving import recommender
 
 ITEMS = [f"i{n}" for n in range(90)]
 some_items = st.none() | st.lists(st.sampled_from(ITEMS), min_size=1, max_size=40)
+
+
+def sheet_table(path):
+    sheet = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False)
+    header, *rows = sheet.to_python()
+    return pd.DataFrame(rows, columns=header)
 
 
 def text_table(source, **options):
@@ -62,7 +69,7 @@ def test_the_command_writes_ids_as_they_were_given(suffix):
         "csv": lambda: text_table("o.csv"),
         "tsv": lambda: text_table("o.tsv", sep="\t"),
         "parquet": lambda: pd.read_parquet("o.parquet"),
-        "xlsx": lambda: pd.read_excel("o.xlsx", dtype=str, na_filter=False, engine="calamine"),
+        "xlsx": lambda: sheet_table("o.xlsx"),
         None: lambda: text_table(io.StringIO(done.out)),
     }[suffix]()
     wanted = run.recommend(k=90)

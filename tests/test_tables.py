@@ -385,6 +385,17 @@ def test_a_column_that_may_be_an_outcome_needs_a_choice(name):
     assert len(read(text, label_col="none")) == 2
 
 
+def test_a_label_of_categories_hides_no_outcome():
+    with pytest.raises(nl.UserError, match="--label_col 'purchased'"):
+        read("user,item,label,purchased\na,b,3,1\nc,d,5,0\n")
+
+
+def test_unused_cells_of_several_frames_may_hold_anything():
+    table = FRAME.assign(reward=1)
+    table.insert(0, "vector", [pd.NA, *[pd.Series([1, 2])] * 5])
+    assert pairs([table[:1], table[1:]]) == pairs([table[:0], table]) == PAIRS
+
+
 @pytest.mark.parametrize("name", ["Amount", "item_cnt_day", "Menge"])
 def test_a_column_that_may_be_a_quantity_needs_a_choice(name):
     text = f"user,item,{name}\na,b,2\nc,d,-1\n"
@@ -399,6 +410,7 @@ def test_a_column_that_may_be_a_quantity_needs_a_choice(name):
     [
         *((name, b"1 0 1") for name in (b"verified_purchase", b"is_weekend", b"reordered")),
         *((name, b"ok caf\xe9 no") for name in (b"response", b"feedback", b"amount")),
+        (b"rating", b"bon tr\xe8s bon"),
         (b"watch_time", b"0 1 35"),
         (b"skipped", b"0 0 0"),
         (b"amount", b"-5 -3 -1"),

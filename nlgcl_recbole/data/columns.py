@@ -68,8 +68,8 @@ def hints_at(name: str, role: str) -> bool:
     # A review whose purchase is not verified is a review all the same.
     if "verified" in words or "id" in words:
         return False
-    is_y = role == "label" and words == ["y"]
-    return is_y or any(re.fullmatch(pattern, word, re.VERBOSE) for word in words)
+    is_named = is_a(name, role) or (role == "label" and words == ["y"])
+    return is_named or any(re.fullmatch(pattern, word, re.VERBOSE) for word in words)
 
 
 def chosen_name(settings: TableSettings, role: str) -> str | None:

@@ -37,8 +37,8 @@ class _PandasTable(Table):
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
         return [self._cells(self.columns[index]) for index in wanted]
 
-    def first_row(self) -> list[Any]:
-        return [column.array[0] for column in self.columns if len(column)]
+    def first_row(self) -> list[str]:
+        return [str(column.array[0]) for column in self.columns if len(column)]
 
     @staticmethod
     def _cells(column: Any) -> pa.ChunkedArray:
@@ -71,7 +71,7 @@ class ParquetTable(Table):
             table = file.read(list(set(names)))
         return [table[name] for name in names]
 
-    def first_row(self) -> list[Any]:
+    def first_row(self) -> list[str]:
         import pyarrow.parquet
 
         with pyarrow.parquet.ParquetFile(

@@ -123,10 +123,12 @@ class _Rows:
             if (found := columns.named(table.header, name))
         }
         used = list(self.indices.values())
+        # A column such as `label` may prove to be no outcome, and must not hide one.
+        sure = [r for r, n in self.roles.items() if not columns.is_a(table.header[n], "vague")]
         self.doubtful = {
             f"maybe {role} {index}": (role, index)
             for role in ("label", "quantity")
-            if request.doubts and role not in self.roles
+            if request.doubts and role not in sure
             for index in outcomes.doubtful_columns(table, role, settings, used)
         }
         timed = times.time_columns(table, settings, used) if request.time else []
@@ -157,13 +159,14 @@ class _Rows:
     def drop_refusals(self) -> pd.DataFrame:
         """Drop the rows that say no, by an outcome, a return or a rating; and give their ids."""
         before, read = self.keep.copy(), self.read
-        for key, (role, _) in self.doubtful.items():
-            outcomes.refuse_doubt(read[key], role)
         if label := read.get("label"):
             if (says_no := outcomes.says_no(label, self.settings)) is None:
                 del self.roles["label"], self.indices["label"]
             else:
                 self.drop(f"{label.name} is not positive", says_no)
+        for key, (role, _) in self.doubtful.items():
+            if role not in self.roles:
+                outcomes.refuse_doubt(read[key], role)
         if quantity := read.get("quantity"):
             self.drop(f"{quantity.name} is negative", quantity.is_negative())
         if rating := read.get("rating"):
@@ -173,6 +176,7 @@ class _Rows:
     def _drop_low_ratings(self, column: Column) -> None:
         lowest = self.settings.min_rating
         by_rating = self.request.rating or lowest is not None
+        column.is_optional = not by_rating
         self.ratings = ratings = column.numbers(strict=by_rating)
         if ratings is not None and lowest is not None:
             self.drop("no rating", np.isnan(ratings))

@@ -68,7 +68,7 @@ def doubtful_columns(
         return found
     # The first cell shows most columns, such as `watch_time`, to hold no yes or no.
     first = dict(enumerate(table.first_row()))
-    return [index for index in found if not re.search("[2-9]|.{20}", str(first.get(index)))]
+    return [index for index in found if not re.search("[2-9]|.{20}", first.get(index, ""))]
 
 
 def refuse_doubt(column: Column, role: str) -> None:

@@ -28,7 +28,7 @@ class Table(ABC):
     @abstractmethod
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]: ...
 
-    def first_row(self) -> list[Any]:
+    def first_row(self) -> list[str]:
         """A look at every column. A format whose columns are dear to read has a cheaper way."""
         return [first_cell(cells) for cells in self.read(range(len(self.header)))]
 
@@ -76,7 +76,7 @@ class Partition(Table):
             cells[index] = pa.chunked_array([constant])
         return [cells[index] for index in wanted]
 
-    def first_row(self) -> list[Any]:
+    def first_row(self) -> list[str]:
         return self.table.first_row()
 
     def place(self, row: int) -> str:
@@ -98,7 +98,7 @@ class Stack(Table):
         self.starts = [0, *accumulate(len(part[0]) for part in parts)]
         return [_joined(column) for column in zip(*parts, strict=True)]
 
-    def first_row(self) -> list[Any]:
+    def first_row(self) -> list[str]:
         return next(filter(any, (table.first_row() for table in self.tables)), [])
 
     def place(self, row: int) -> str:
@@ -106,10 +106,10 @@ class Stack(Table):
         return self.tables[index].place(row - self.starts[index])
 
 
-def first_cell(cells: pa.ChunkedArray | pa.Array) -> Any:
+def first_cell(cells: pa.ChunkedArray | pa.Array) -> str:
     with suppress(IndexError, ValueError, OverflowError):
-        return cells[0].as_py()
-    return None
+        return str(cells[0].as_py())
+    return ""
 
 
 def _joined(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:

@@ -23,6 +23,8 @@ _WIDEST_ZONE = 14 * 3600 * SECOND
 _SERIAL_1970, _SERIAL_DAYS = 25_569, (30_000, 70_000)
 # A cell with a time of day in it, or with the digits of a Unix time.
 _LIKE_A_TIME = re.compile(r".{0,30}\d:\d\d.{0,30}|\d{10,19}(\.\d*)?")
+# A Unix time or an ISO time that is surely more than a date.
+_PRECISE = re.compile(r"1\d{7}(?!00)\d\d(\d{3})*|\d{4}-\d\d-\d\d[ T]\d\d:(?![03]0)\d\d.*")
 # The parts of a date and of a time of day, where each has a column; and the least that will do.
 _PARTS = (("year", "month", "day"), "-", 3), (("hour", "minute", "second"), ":", 2)
 # Times of day that all lie before this are as likely to be how long something took.
@@ -36,11 +38,15 @@ def time_columns(table: Table, settings: TableSettings, used: Container[int]) ->
         stamps, days = columns.tiers(header, "time")
         calendar, clock = (_parts(header, names, least) for names, _, least in _PARTS)
         if stamps or days or calendar:
+            first = dict(enumerate(table.first_row()))
+            # No other column can outrank these, so none is read.
+            if any(_PRECISE.fullmatch(first.get(index, "")) for index in stamps):
+                return stamps
             found = [n for n, name in enumerate(header) if columns.may_hold_times(name)]
             found += [
                 index
-                for index, cell in enumerate(table.first_row() if len(header) > 3 else [])
-                if index not in used and _LIKE_A_TIME.fullmatch(str(cell).strip())
+                for index, cell in first.items()
+                if index not in used and _LIKE_A_TIME.fullmatch(cell.strip())
                 if not re.search("duration|length", columns.folded(header[index]))
             ]
             return sorted({*found, *clock, *([] if days else calendar)})
@@ -58,7 +64,10 @@ def _gathered(found: Sequence[Column]) -> list[Column]:
     """Year, month and day become one column, and so do hour, minute and second."""
     found = list(found)
     for names, between, least in _PARTS:
-        if parts := [found[n] for n in _parts([column.name for column in found], names, least)]:
+        parts = [found[n] for n in _parts([column.name for column in found], names, least)]
+        if parts and not any(part.is_nested for part in parts):
+            for part in parts:
+                part.is_optional = True
             words = (part.words() for part in parts)
             texts = [
                 pc.utf8_lpad(pc.replace_substring_regex(text, r"\.0$", ""), 2, "0").take(codes)

@@ -89,6 +89,21 @@ def test_too_little_address_space_is_refused_before_the_libraries_load(words):
 
 
 @on_linux
+def test_a_limit_that_the_libraries_fit_in_is_enough_to_serve(shop):
+    clicks(seed=1).to_csv("history.csv")
+    words = "recommend", shop.path, "--history=history.csv", "--out=top.parquet"
+    shop.recommend(history="history.csv")  # The compiler needs more than the cached kernels do.
+    done = subprocess.run(
+        [sys.executable, "-m", "nlgcl_recbole", *words],
+        env=os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        capture_output=True,
+        timeout=60,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (900 << 20,) * 2),
+    )
+    assert done.returncode == 0 and Path("top.parquet").exists(), done.stderr
+
+
+@on_linux
 def test_a_job_that_would_pass_the_limit_is_a_user_error(shop, monkeypatch):
     monkeypatch.setattr(memory, "available_bytes", lambda: 1 << 60)
     with limited(resource.RLIMIT_AS, max(psutil.Process().memory_info().vms + 2**30, 8 << 30)):

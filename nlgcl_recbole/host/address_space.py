@@ -11,9 +11,12 @@ from contextlib import contextmanager
 from nlgcl_recbole.host.errors import UserError
 
 # What the libraries map before any data is read, as measured with the CPU build of torch.
-_MIB_TO_SERVE, _MIB_TO_TRAIN, _MIB_A_CORE = 576, 1536, 96
+_MIB_TO_SERVE, _MIB_TO_TRAIN, _MIB_A_CORE = 640, 1536, 96
 # The most threads that NumPy's and SciPy's OpenBLAS start.
 _MOST_CORES = 64
+# With less than this beyond the libraries' own need, the allocators must not reserve ahead.
+_AMPLE_MIB = 4096
+_M_ARENA_MAX = -8
 
 
 def limit() -> int | None:
@@ -43,6 +46,17 @@ def require_libraries(with_torch: bool) -> None:
         needed = (_MIB_TO_TRAIN if with_torch else _MIB_TO_SERVE) + _MIB_A_CORE * cores
         if allowed < needed << 20:
             raise _too_low(allowed, f"the libraries alone need {needed:,} MiB")
+        if allowed < (needed + _AMPLE_MIB) << 20:
+            _reserve_nothing_ahead()
+
+
+def _reserve_nothing_ahead() -> None:
+    """Arrow takes 1 GiB at once, and glibc 64 MiB a thread. A later import then hangs or dies."""
+    import ctypes
+
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def require(needed: float, job: str) -> None:

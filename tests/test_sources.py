@@ -249,6 +249,16 @@ def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypat
     assert len(run.recommend(begun.users[0], k=1)) == 1
 
 
+def test_a_run_that_release_0_2_began_is_not_asked_about_an_outcome():
+    shutil.copytree(FIXTURES / "format-1" / "guessed", "old")
+    table = pd.read_csv("old/log.csv", encoding="cp1252", dtype=str, keep_default_na=False)
+    table.assign(skipped=table.index % 2).to_csv("c.csv", index=False, encoding="cp1252")
+    with pytest.raises(nl.UserError, match="not:skipped"):
+        read("c.csv", encoding="cp1252", missing_ids="keep")
+    begun = pairs_of(nl.load("old/run"))
+    assert pairs_of(nl.train("c.csv", out="old/run", resume=True)) == begun
+
+
 def test_a_refitted_run_of_release_0_2_is_found_finished():
     write({"c.csv": TABLE})
     result = nl.train("c.csv", out="r", refit=True, **QUICK).result

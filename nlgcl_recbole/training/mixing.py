@@ -73,7 +73,7 @@ def _shortlists(layers: Layers, evaluator: Evaluator) -> Shortlists | None:
     """From the evaluator's last ranking, for users whose list holds a validation pair."""
     ranked = evaluator.ranked[:, :CANDIDATES]
     hits = evaluator.hits(ranked, evaluator.target)
-    kept = np.flatnonzero(hits.any(1))
+    kept = np.flatnonzero(hits.any(1) & evaluator.trained.has_user)
     if not len(kept):
         return None
     kept = kept[:: -(-len(kept) // _MOST_USERS)]

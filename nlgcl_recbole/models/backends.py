@@ -22,7 +22,12 @@ def load_backend(name: str, device: torch.device, threads: int, width: int) -> O
     from nlgcl_recbole.ops.torch.backend import TorchOps
 
     if name == "torch":
-        return TorchOps()
+        if device.type in ("cpu", "cuda"):
+            return TorchOps()
+        # Other devices have no CSR product.
+        from nlgcl_recbole.ops.torch.pyg import LGConv
+
+        return TorchOps(LGConv(normalize=False))
     if name != "recbole_gnn":
         raise UserError(f"Unknown backend {name!r}: the choices are numba, torch and recbole_gnn.")
     try:

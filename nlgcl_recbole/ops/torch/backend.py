@@ -1,4 +1,4 @@
-"""`Ops` in plain torch, with PyG's `LGConv`."""
+"""`Ops` in plain torch."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,7 +14,6 @@ from torch.nn.functional import normalize, pad
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.product import Product
-from nlgcl_recbole.ops.torch.pyg import LGConv
 
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -29,18 +28,17 @@ def _rows(table: Tensor, ids: Tensor) -> Tensor:
 
 
 class TorchOps:
-    """`Ops` on any device. `conv(x, edge_index, edge_weight)` replaces `LGConv` if given."""
+    """`Ops` on any device. `conv(x, edge_index, edge_weight)` propagates, if it is given."""
 
     def __init__(self, conv: Conv | None = None) -> None:
-        self._own_conv = conv is None
-        self.conv = conv or LGConv(normalize=False)
+        self.conv = conv
 
     def _multiply(self, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
         device = x.device
         if weights is None:
             key = "weights", x.dtype, device
             weights = graph.cached(key, lambda: graph.weights(x.dtype).to(device))
-        if not self._own_conv or device.type not in ("cpu", "cuda"):
+        if self.conv:
             # A message runs from the first row of an edge list to the second.
             return self.conv(x, graph.edge_index(device).flip(0), weights)
         # An edge list makes a message for each edge; a CSR product does not.
@@ -50,7 +48,7 @@ class TorchOps:
         )
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
             matrix = torch.sparse_csr_tensor(indptr, indices, weights.detach(), [graph.n_nodes] * 2)
-        return self.conv(x, matrix, None)
+        return matrix @ x
 
     def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
         return Product.apply(self, self._multiply, graph, x, weights)

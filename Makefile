@@ -19,8 +19,8 @@ test: .venv/.test
 # Tests and times the CUDA path. It fails where torch finds no GPU.
 test-gpu: .venv/.test
 	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
+	$(BIN)/pytest -q tests/test_ops.py tests/test_device.py -k cuda
 	$(BIN)/python -m benchmarks.device $(ARGS)
-	$(BIN)/pytest -q tests/test_device.py -k cuda
 
 # A current Ray needs another RecBole release, and so an environment of its own.
 test-ray: .venv-ray/.test

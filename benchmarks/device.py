@@ -1,13 +1,17 @@
-"""python -m benchmarks.device [--device cuda] [--data SPLIT]: our step against the plain way's.
+"""python -m benchmarks.device [--device cuda] [--data SPLIT] [--only steps default models]
 
-It needs no outside file: without `--data`, it makes a graph of pinterest's shape.
+Times on a GPU. Without `--data`, it makes a graph of pinterest's shape.
 """
 
 import argparse
+import json
+import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from itertools import chain, count, pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -16,13 +20,17 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, softplus
 
-from benchmarks.common import Figures, loaded, planted_pairs, race
+import nlgcl_recbole as nl
+from benchmarks.common import Figures, loaded, nlgcl, planted_pairs, race
 from nlgcl_recbole.data.pairs import pair_columns
+from nlgcl_recbole.experiments.splits import Split
 from nlgcl_recbole.host.config import isolated
-from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.models import MODELS, GeneralGraphRecommender
 from nlgcl_recbole.training.choice import make_trainer
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.trainer import Trainer
+
+_STEPS = 50
 
 
 def _plain_step(model: GeneralGraphRecommender, batches: Iterator[Interaction]) -> Callable:
@@ -67,51 +75,93 @@ def _plain_step(model: GeneralGraphRecommender, batches: Iterator[Interaction]) 
     return step
 
 
-def measure(data: Any, device: str, steps: int, reproducible: bool) -> Figures:
-    """Both sides sample on the device. `reproducible` asks for torch's deterministic kernels."""
-    common = {"device": device, "backend": "torch", "reproducibility": reproducible}
-
-    def repeated(step: Callable[[], Any]) -> Callable[[], None]:
-        def run() -> None:
-            for _ in range(steps):
-                step()
-            getattr(torch, torch.device(device).type).synchronize()
-
-        return run
-
-    config, split = loaded(data, preset="official", **common)
+@contextmanager
+def _training(data: Path, **settings: Any) -> Iterator[tuple[Trainer, Split]]:
+    config, split = loaded(data, **settings)
     with isolated(config):
         trainer = make_trainer(config, split.parts["train"])
         assert isinstance(trainer, Trainer)
+        yield trainer, split
+
+
+def _repeated(step: Callable[[], Any], device: str, deterministic: bool) -> Callable[[], None]:
+    def run() -> None:
+        torch.use_deterministic_algorithms(deterministic, warn_only=True)
+        for _ in range(_STEPS):
+            step()
+        getattr(torch, torch.device(device).type).synchronize()
+        torch.use_deterministic_algorithms(False)
+
+    return run
+
+
+def _step_seconds(data: Path, device: str, preset: str, reproducible: bool) -> Figures:
+    """Both sides sample on the device. The plain side never pays for deterministic kernels."""
+    with _training(data, device=device, preset=preset, reproducibility=False) as (trainer, split):
         batches = Batches(trainer.model, pair_columns(split.parts["train"]), trainer.settings)
         endless = chain.from_iterable(batches.epoch(0, number) for number in count())
-        plain = repeated(_plain_step(trainer.model, endless))
-        seconds = race(3, ours=repeated(lambda: trainer.step(next(endless))), plain=plain)
-    config, split = loaded(data, **common)
-    with isolated(config):
-        default = make_trainer(config, split.parts["train"])
-        default.fit(split.parts["train"], default.validator(split.pairs["valid"]))
-        tested = default.held_out(split.pairs)[0]["test"]
+        calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, reproducible)}
+        if preset == "official":
+            calls["plain"] = _repeated(_plain_step(trainer.model, endless), device, False)
+        seconds = {name: total / _STEPS for name, total in race(3, **calls).items()}
+    figures = {"ms": 1000 * seconds["ours"], "epoch s": seconds["ours"] * len(batches)}
+    if plain := seconds.get("plain"):
+        figures |= {"plain ms": 1000 * plain, "plain epoch s": plain * len(batches)}
+        figures["speed-up"] = plain / seconds["ours"]
+    return figures
+
+
+def steps(data: Path, device: str) -> Figures:
     return {
-        "plain step s": seconds["plain"] / steps,
-        "official step s": seconds["ours"] / steps,
-        "step speed-up": seconds["plain"] / seconds["ours"],
-        "plain epoch s": seconds["plain"] / steps * len(batches),
-        "default training and evaluation s": default.elapsed,
-        "test ndcg@10": tested["ndcg@10"],
+        f"{preset}, reproducibility={on}": _step_seconds(data, device, preset, on)
+        for preset in ("official", "paper", "fast")
+        for on in (True, False)
     }
 
 
+def _described(result: Figures) -> Figures:
+    counts = {"epochs": result["epochs"], "step ms": 1000 * result["step_seconds"]}
+    seconds = {f"{phase} s": spent for phase, spent in result["seconds"].items()}
+    return counts | seconds | {"ndcg@10": result["test"]["ndcg@10"]}
+
+
+def _trained(data: Path, **settings: Any) -> Figures:
+    return _described(nl.train(data, show_progress=False, **settings).result)
+
+
+def default(data: Path, device: str) -> Figures:
+    """The default model, on the device and on this machine's CPU."""
+    figures = {}
+    for where in dict.fromkeys([device, "cpu"]):
+        _trained(data, device=where, max_steps=2)
+        figures[f"{where}, warm Python"] = _trained(data, device=where)
+        with TemporaryDirectory() as out:
+            start = time.perf_counter()
+            nlgcl("train", "--data", data, "--out", out, "--device", where)
+            wall = {"total s": time.perf_counter() - start}
+            result = json.loads(Path(out, "result.json").read_text())
+        figures[f"{where}, command"] = _described(result) | wall
+    return figures
+
+
+def models(data: Path, device: str) -> Figures:
+    return {model: _trained(data, model=model, device=device) for model in MODELS}
+
+
 def main() -> None:
+    known = {measure.__name__: measure for measure in (steps, default, models)}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.device")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--data", type=Path, help="a table, or a folder with a split")
-    parser.add_argument("--steps", type=int, default=50)
+    parser.add_argument("--only", nargs="+", choices=known, default=known)
     arguments = parser.parse_args()
-    data = arguments.data or planted_pairs(1_400_000, 55_000, 10_000)
-    modes = {"default": True, "--reproducibility=false": False}
-    figures = {n: measure(data, arguments.device, arguments.steps, on) for n, on in modes.items()}
-    print(pd.DataFrame(figures).to_string())
+    with TemporaryDirectory() as scratch:
+        if not (data := arguments.data):
+            data = Path(scratch, "planted.parquet")
+            planted_pairs(1_400_000, 55_000, 10_000).to_parquet(data)
+        for name in arguments.only:
+            table = pd.DataFrame(known[name](data, arguments.device)).T
+            print(table.to_string(float_format="{:.4g}".format, na_rep=""), flush=True)
 
 
 if __name__ == "__main__":

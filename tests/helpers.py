@@ -9,11 +9,13 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = Path(__file__).parent / "cases"
 QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 needs_gnn = pytest.mark.skipif(not find_spec("recbole_gnn"), reason="no RecBole-GNN checkout")
 
 

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nlgcl_recbole as nl
-from helpers import QUICK, clicks, cut_short, loaded
+from helpers import QUICK, clicks, cut_short, loaded, needs_gpu
 from nlgcl_recbole.data.pairs import pair_columns
 from nlgcl_recbole.host.config import isolated
 from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
@@ -18,7 +18,6 @@ from nlgcl_recbole.ops import devices
 from nlgcl_recbole.training.choice import make_trainer
 from nlgcl_recbole.training.sampler import Batches
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 _CROSSINGS = {"item", "tolist", "numpy", "cpu", "tensor", "new_tensor", "__bool__", "__float__"}
 _READING = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 

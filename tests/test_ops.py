@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map
 
 import naive
+from helpers import needs_gpu
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Softmax
 from nlgcl_recbole.ops.numba import runtime
@@ -20,9 +22,38 @@ seeds = st.integers(0, 2**31)
 dtypes = st.sampled_from([torch.float32, torch.float64])
 
 
-@pytest.fixture(params=["numba", "numba on 3 threads", "torch"])
+class OnCuda:
+    """Runs a back end on a GPU, for tensors that live on the CPU."""
+
+    def __init__(self, ops):
+        self.ops = ops
+
+    def __getattr__(self, name):
+        def moved(value, device):
+            if isinstance(value, Positives):
+                parts = value.anchors, value.partners, value.weights
+                return Positives(*(part.to(device) for part in parts))
+            return value.to(device) if isinstance(value, torch.Tensor) else value
+
+        def call(*arguments, **options):
+            sent = tree_map(lambda value: moved(value, "cuda"), arguments)
+            result = getattr(self.ops, name)(*sent, **options)
+            if result is None:
+                for ours, changed in zip(arguments, sent, strict=True):
+                    if isinstance(ours, torch.Tensor):
+                        ours.detach().copy_(changed.detach())
+            return tree_map(lambda value: moved(value, "cpu"), result)
+
+        return call
+
+
+@pytest.fixture(
+    params=["numba", "numba on 3 threads", "torch", pytest.param("cuda", marks=needs_gpu)]
+)
 def ops(request, monkeypatch):
     monkeypatch.setattr(runtime, "_WORTH_A_THREAD", 1)
+    if request.param == "cuda":
+        return OnCuda(TorchOps())
     return TorchOps() if request.param == "torch" else NumbaOps(1 + 2 * ("3" in request.param))
 
 
@@ -71,6 +102,16 @@ def test_a_product_with_weights_of_its_own(ops, seed, dtype, width, density):
     slow = lambda x, w: x.new_zeros(32, 32).index_put(entries, w) @ x  # noqa: E731
     tensors = [torch.randn(32, width), torch.randn(2 * seen.nnz)]
     agree(lambda x, w: ops.product(graph, x, w), slow, tensors, dtype)
+
+
+def test_a_product_through_pygs_layer():
+    from nlgcl_recbole.ops.torch.pyg import LGConv
+
+    seen, ops = random_seen(13, 19, 0.3, 0), TorchOps(LGConv(normalize=False))
+    graph, entries = Graph(seen), naive.adjacency(seen).nonzero(as_tuple=True)
+    slow = lambda x, w: x.new_zeros(32, 32).index_put(entries, w) @ x  # noqa: E731
+    tensors = [torch.randn(32, 5), torch.randn(2 * seen.nnz)]
+    agree(lambda x, w: ops.product(graph, x, w), slow, tensors, torch.double)
 
 
 @given(seeds, st.booleans())

@@ -363,6 +363,15 @@ def test_exclude_all_leaves_out_the_rows_that_say_no(column, no):
     assert set(run.items) - set(run.recommend(history=history, k=90)["item_id"]) == {"i1", "i4"}
 
 
+def test_exclude_all_covers_a_user_whom_the_k_core_removed():
+    rare = pd.DataFrame({"user_id": ["x", "x", "x"], "item_id": ["i1", "i2", "new"]})
+    table = pd.concat([rare, clicks(), clicks()[:20]])
+    run = nl.train(table, min_interactions=3, **QUICK)
+    lists = run.recommend(["x"], 99, unknown="popular")
+    assert sorted(set(run.items) - set(lists["item_id"])) == ["i1", "i2"]
+    assert "x" not in run.users and not run.model.filtered.nnz
+
+
 def test_exclude_all_covers_a_user_whose_every_row_says_no():
     refusals = pd.DataFrame({"user_id": ["x", "x", "y", "z"], "item_id": ["i1", "i2", "i3", "new"]})
     nl.train(pd.concat([refusals.assign(label=0), clicks().assign(label=1)]), out="r", **QUICK)

@@ -148,6 +148,15 @@ class TableDataset(PairDataset):
         # Arrow would keep the reader's memory, which is of no use to training.
         pa.default_memory_pool().release_unused()
 
+    def _filter_by_inter_num(self) -> None:
+        """A user whom the k-core removes may be served popular items, but not their own."""
+        ids = self.inter_feat[[self.uid_field, self.iid_field]].set_axis(["user", "item"], axis=1)
+        super()._filter_by_inter_num()
+        if len(self.inter_feat) < len(ids):
+            stays = np.zeros(len(ids["user"].cat.categories), bool)
+            stays[self.inter_feat[self.uid_field].cat.codes] = True
+            self.account.filtered.append(ids[~stays[ids["user"].cat.codes]])
+
     def _filter_by_field_value(self) -> None:
         """An interval of times is in the table's own numbers, while their order is in dates."""
         if "written time" not in self.inter_feat:

@@ -128,7 +128,7 @@ class Data:
         return [[spelt.get(name, name) for name in ids] if spelt else ids for ids, spelt in sides]
 
     def ruled_out(self) -> tuple[sp.csr_array, Outsiders | None]:
-        """The pairs that a filter on ratings, outcomes or other values dropped.
+        """The pairs that a filter dropped.
 
         First those of the run's users, and then those of users who have no other pair.
         """

@@ -132,9 +132,9 @@ class Data:
 
         First those of the run's users, and then those of users who have no other pair.
         """
-        tables, n_rows = self.dataset.account.filtered, len(self.users) + 1
-        own, items = IdMap(self.users), IdMap(self.items)
-        named = (table["user"].cat.categories.tolist() for table in tables if len(table))
+        tables = [table for table in self.dataset.account.filtered if len(table)]
+        own, items, n_rows = IdMap(self.users), IdMap(self.items), len(self.users) + 1
+        named = (table["user"].cat.categories.tolist() for table in tables)
         others = list(dict.fromkeys(n for names in named for n in names if not own.row(n)))
         users = IdMap(self.users + others) if others else own
         none = sp.csr_array((n_rows + len(others), len(self.items) + 1), dtype=bool)

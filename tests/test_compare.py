@@ -1,6 +1,5 @@
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,12 +15,11 @@ from hypothesis import strategies as st
 from scipy.stats import ttest_rel
 
 import nlgcl_recbole as nl
-from helpers import FIXTURES, QUICK, ROOT, clicks, command, needs_gnn
+from helpers import QUICK, clicks, command, needs_gnn
 from nlgcl_recbole.data.loading import TableDataset
 from nlgcl_recbole.experiments.workers import Processes
 from nlgcl_recbole.reports.statistics import holm
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Table
-from nlgcl_recbole.serving.files import load_arrays
 
 METRICS = [f"{name}@{k}" for name in ("recall", "ndcg") for k in (10, 20, 50)]
 
@@ -225,14 +223,3 @@ def test_recbole_gnns_simgcl_runs_with_its_defect_noted():
     found = nl.compare(clicks(), models="SimGCL,recbole_gnn:SimGCL", seeds=1, **QUICK)
     assert found.results.status.tolist() == ["ok", "ok"]
     assert "recbole_gnn:SimGCL: it sums its contrast" in str(found)
-
-
-def test_a_folder_of_format_1_opens_and_is_taken_up(trials_here):
-    shutil.copytree(FIXTURES / "experiment-format-1", "c")
-    (stored,) = Path("c/trials").iterdir()
-    arrays, facts = load_arrays(stored)
-    assert arrays["ndcg@10"].mean() == pytest.approx(facts["test"]["ndcg@10"])
-    pairs = pd.read_csv(ROOT / "examples/clicks.csv")
-    found = nl.compare(pairs, models="BPR", seeds=1, out="c", **QUICK)
-    assert found.results.status.tolist() == ["ok"] and stored.exists()
-    assert not trials_here

@@ -56,7 +56,7 @@ def test_a_presets_own_value_and_a_setting_that_is_read_are_accepted(settings):
 
 
 def test_stored_settings_load_and_a_file_of_the_users_own_does_not():
-    config = json.loads((FIXTURES / "format-1/run/result.json").read_text())["config"]
+    config = json.loads((FIXTURES / "release-0.2/run/result.json").read_text())["config"]
     stored = config | {"nl_form": "exact", "nl_focus": 0.93}
     assert resolve(stored).ignored == []
     assert resolve(stored, {"nl_focus": 0.5}).ignored == ["nl_focus"]

@@ -7,12 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 
 import nlgcl_recbole as nl
-from helpers import FIXTURES, QUICK, ROOT, clicks, command, cut_short, same_weights
+from helpers import QUICK, clicks, command, cut_short, same_weights
 
 resource = pytest.importorskip("resource")
 LONG = {"epochs": 60, "stopping_step": 60, "embedding_size": 16}
@@ -47,14 +45,6 @@ def test_a_signal_leaves_a_usable_run_that_resumes_to_the_same_weights(name, sta
     unbroken = nl.train("c.csv", **LONG)
     assert same_weights(nl.load("r"), unbroken)
     assert nl.load("r").result["test"] == unbroken.result["test"]
-
-
-def test_an_unfinished_run_of_format_1_ends_as_its_own_release_ended_it():
-    shutil.copytree(FIXTURES / "format-1/unfinished", "r")
-    run = nl.train(pd.read_csv(ROOT / "examples/clicks.csv"), out="r", resume=True)
-    assert run.result["config"]["fitted_mix"] is False
-    wanted = pd.read_csv(FIXTURES / "format-1/unfinished-history.csv")
-    assert_frame_equal(pd.DataFrame(run.result["history"])[wanted.columns], wanted, rtol=1e-3)
 
 
 SIGNAL_IN_A_FINALISER = """

@@ -3,14 +3,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from pandas.testing import assert_frame_equal
 
 import nlgcl_recbole as nl
-from helpers import FIXTURES, QUICK, clicks, command, same_weights
+from helpers import QUICK, clicks, command, same_weights
 from nlgcl_recbole.serving import files
-from nlgcl_recbole.serving.folder import FORMAT_VERSION, RunFolder
+from nlgcl_recbole.serving.folder import RunFolder
 
 
 def test_result_json_keeps_the_contract(shop):
@@ -27,20 +25,6 @@ def test_result_json_keeps_the_contract(shop):
 
 def test_the_recorded_config_reproduces_the_run(shop):
     assert same_weights(nl.train(clicks(), **shop.result["config"]), shop)
-
-
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_run_of_each_format_version_gives_its_recommendations(version):
-    kept = FIXTURES / f"format-{version}"
-    run = nl.load(kept / "run")
-    tables = {
-        "recommend": run.recommend(k=3),
-        "history": run.recommend(history=kept / "new-users.csv", k=3),
-        "similar": run.similar(k=2),
-    }
-    for name, table in tables.items():
-        assert_frame_equal(table, pd.read_csv(kept / f"{name}.csv", dtype=str).astype(table.dtypes))
-    assert nl.evaluate(run) == pytest.approx(run.result["test"])
 
 
 def test_a_finished_run_is_replaced_only_when_asked_and_only_by_a_finished_one():

@@ -1,9 +1,7 @@
 """What may be given as data: several files, folders, pipes, splits and tables in memory."""
 
 import io
-import json
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -15,7 +13,7 @@ import pytest
 import scipy.sparse as sp
 
 import nlgcl_recbole as nl
-from helpers import FIXTURES, QUICK, clicks, command, cut_short, pairs_of
+from helpers import QUICK, clicks, command, pairs_of
 from nlgcl_recbole.cli import main
 from nlgcl_recbole.data.interactions import Account, read_interactions
 from nlgcl_recbole.host.schema import TableSettings
@@ -225,43 +223,3 @@ def test_a_run_remembers_its_files_and_asks_again_for_a_pipe(monkeypatch):
     assert "pass it again" in command(*words, "piped", "--resume").err
     pipe_in(monkeypatch, TABLE.to_csv().encode())
     assert "finished already" in command(*words, "piped", "--resume", "--data", "-").err
-
-
-@pytest.mark.parametrize("name", ["guessed", "misread"])
-def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypatch, capsys):
-    """One table is in cp1252, with `12001.0`, `NA` and returns; one has `7 ` and a `clk` of 0."""
-    shutil.copytree(FIXTURES / "format-1" / name, name)
-    begun, data = nl.load(f"{name}/run"), Path(name, "log.csv")
-    whole = data.read_bytes()
-    data.write_bytes(b"".join(whole.splitlines(keepends=True)[:-3]))
-    with pytest.raises(nl.UserError, match="data has changed"):
-        nl.train(data, out=f"{name}/run", resume=True)
-    data.write_bytes(whole)
-    shutil.move(f"{name}/run", "r")
-    data.rename("c.csv")
-    cut_short(monkeypatch, 1, resume=True, embedding_size=4)
-    run = nl.train(out="r", resume=True)
-    assert run.result["epochs"] == 3
-    assert ("in another way" in capsys.readouterr().err) == (name == "misread")
-    for part, pairs in begun.model.pairs.items():
-        assert (pairs != run.model.pairs[part]).nnz == 0
-    assert (run.users, run.items) == (begun.users, begun.items)
-    assert len(run.recommend(begun.users[0], k=1)) == 1
-
-
-def test_a_run_that_release_0_2_began_is_not_asked_about_an_outcome():
-    shutil.copytree(FIXTURES / "format-1" / "guessed", "old")
-    table = pd.read_csv("old/log.csv", encoding="cp1252", dtype=str, keep_default_na=False)
-    table.assign(skipped=table.index % 2).to_csv("c.csv", index=False, encoding="cp1252")
-    with pytest.raises(nl.UserError, match="not:skipped"):
-        read("c.csv", encoding="cp1252", missing_ids="keep")
-    begun = pairs_of(nl.load("old/run"))
-    assert pairs_of(nl.train("c.csv", out="old/run", resume=True)) == begun
-
-
-def test_a_refitted_run_of_release_0_2_is_found_finished():
-    write({"c.csv": TABLE})
-    result = nl.train("c.csv", out="r", refit=True, **QUICK).result
-    del result["plan"]["read_the_old_way"], result["config"]["missing_ids"]
-    Path("r/result.json").write_text(json.dumps(result))
-    assert nl.train(out="r", resume=True).result["seconds"] == result["seconds"]

@@ -1,0 +1,116 @@
+"""What earlier releases stored opens, resumes and is reused. See `fixtures/README.md`."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import yaml
+from pandas.testing import assert_frame_equal
+
+import nlgcl_recbole as nl
+from helpers import FIXTURES, QUICK, clicks, cut_short, pairs_of
+
+STORED = FIXTURES / "release-0.2"
+SHOP = STORED / "shop/shop.inter"
+SETTINGS = {"epochs": 2, "embedding_size": 8, "show_progress": False}
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_a_finished_run_gives_the_lists_and_the_metrics_that_it_gave(release):
+    kept = FIXTURES / f"release-{release}"
+    run = nl.load(kept / "run")
+    tables = {
+        "recommend": run.recommend(k=3),
+        "history": run.recommend(history=kept / "new-users.csv", k=3),
+        "similar": run.similar(k=2),
+    }
+    for name, table in tables.items():
+        assert_frame_equal(table, pd.read_csv(kept / f"{name}.csv", dtype=str).astype(table.dtypes))
+    assert nl.evaluate(run) == pytest.approx(run.result["test"])
+    assert ("layer_mix" in run.model.weights) == (release == "0.2")
+
+
+def test_a_finished_run_is_found_finished():
+    shutil.copytree(STORED / "run", "r")
+    assert nl.train(SHOP, out="r", resume=True).result == nl.load(STORED / "run").result
+
+
+def test_an_unfinished_run_ends_as_its_own_release_ended_it(capsys):
+    shutil.copytree(STORED / "unfinished", "r")
+    run = nl.train(SHOP, out="r", resume=True, show_progress=True)
+    assert "Resuming after epoch 2" in capsys.readouterr().err
+    wanted = pd.read_csv(STORED / "unfinished-history.csv")
+    assert_frame_equal(pd.DataFrame(run.result["history"])[wanted.columns], wanted, rtol=1e-3)
+
+
+def test_a_comparison_reuses_every_trial(trials_here):
+    shutil.copytree(STORED / "comparison", "c")
+    models = "NLGCL,SimGCL,recbole:BPR"
+    found = nl.compare(SHOP, models=models, seeds=1, out="c", split="time", **SETTINGS)
+    assert not trials_here
+    wanted = pd.read_csv(STORED / "comparison/results.csv").drop(columns="error")
+    assert_frame_equal(found.results.drop(columns="error"), wanted)
+
+
+def test_a_search_suggests_the_points_that_it_stored(trials_here):
+    shutil.copytree(STORED / "search", "s")
+    found = nl.tune(SHOP, trials=9, out="s", threads=1, **SETTINGS)
+    assert not trials_here
+    assert found.best == yaml.safe_load((STORED / "search/best.yaml").read_text())
+    assert_frame_equal(pd.read_csv("s/trials.csv"), pd.read_csv(STORED / "search/trials.csv"))
+
+
+@pytest.mark.parametrize("name", ["NLGCL", "XSimGCL"])
+def test_a_recbole_checkpoint_scores_as_it_did(name, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["script"])
+    nl.register()
+    from recbole.quick_start import load_data_and_model
+    from recbole.trainer import Trainer
+
+    shutil.copytree(STORED / "shop", Path("shop"))
+    config, model, _, _, _, test = load_data_and_model(str(STORED / f"{name}.pth"))
+    wanted = json.loads((STORED / "checkpoint-metrics.json").read_text())[name]
+    assert Trainer(config, model).evaluate(test, load_best_model=False) == wanted
+
+
+@pytest.mark.parametrize("name", ["guessed", "misread"])
+def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypatch, capsys):
+    """One table is in cp1252, with `12001.0`, `NA` and returns; one has `7 ` and a `clk` of 0."""
+    shutil.copytree(STORED / name, name)
+    begun, data = nl.load(f"{name}/run"), Path(name, "log.csv")
+    whole = data.read_bytes()
+    data.write_bytes(b"".join(whole.splitlines(keepends=True)[:-3]))
+    with pytest.raises(nl.UserError, match="data has changed"):
+        nl.train(data, out=f"{name}/run", resume=True)
+    data.write_bytes(whole)
+    shutil.move(f"{name}/run", "r")
+    data.rename("c.csv")
+    cut_short(monkeypatch, 1, resume=True, embedding_size=4)
+    run = nl.train(out="r", resume=True)
+    assert run.result["epochs"] == 3
+    assert ("in another way" in capsys.readouterr().err) == (name == "misread")
+    for part, pairs in begun.model.pairs.items():
+        assert (pairs != run.model.pairs[part]).nnz == 0
+    assert (run.users, run.items) == (begun.users, begun.items)
+    assert len(run.recommend(begun.users[0], k=1)) == 1
+
+
+def test_a_run_that_release_0_2_began_is_not_asked_about_an_outcome():
+    shutil.copytree(STORED / "guessed", "old")
+    table = pd.read_csv("old/log.csv", encoding="cp1252", dtype=str, keep_default_na=False)
+    table.assign(skipped=table.index % 2).to_csv("c.csv", index=False, encoding="cp1252")
+    with pytest.raises(nl.UserError, match="not:skipped"):
+        nl.train("c.csv", encoding="cp1252", missing_ids="keep")
+    begun = pairs_of(nl.load("old/run"))
+    assert pairs_of(nl.train("c.csv", out="old/run", resume=True)) == begun
+
+
+def test_a_refitted_run_of_release_0_2_is_found_finished():
+    clicks().to_csv("c.csv")
+    result = nl.train("c.csv", out="r", refit=True, **QUICK).result
+    del result["plan"]["read_the_old_way"], result["config"]["missing_ids"]
+    Path("r/result.json").write_text(json.dumps(result))
+    assert nl.train(out="r", resume=True).result["seconds"] == result["seconds"]

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlgcl_recbole.experiments.request import source_of
 from nlgcl_recbole.experiments.splits import Data, Split
-from nlgcl_recbole.host.config import CheckedConfig
-from nlgcl_recbole.host.properties import recbole_folder
-from nlgcl_recbole.host.settings import resolve
-from nlgcl_recbole.training.choice import make_config
+from nlgcl_recbole.pipeline.factory import make_config
+from nlgcl_recbole.pipeline.preflight import source_of
+from nlgcl_recbole.settings.properties import recbole_folder
+from nlgcl_recbole.settings.recbole_config import CheckedConfig
+from nlgcl_recbole.settings.resolving import resolve
 
 Figures = dict[str, Any]
 SETS = ("pinterest", "amazon-beauty", "ml-1m-r3", "yelp2018", "gowalla")

@@ -24,9 +24,9 @@ import nlgcl_recbole as nl
 from benchmarks.common import Figures, loaded, nlgcl, planted_pairs, race
 from nlgcl_recbole.data.pairs import pair_columns
 from nlgcl_recbole.experiments.splits import Split
-from nlgcl_recbole.host.config import isolated
 from nlgcl_recbole.models import MODELS, GeneralGraphRecommender
-from nlgcl_recbole.training.choice import make_trainer
+from nlgcl_recbole.pipeline.factory import make_trainer
+from nlgcl_recbole.settings.recbole_config import isolated
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.trainer import Trainer
 

@@ -21,9 +21,9 @@ def _stock(folder: Path) -> int:
 def _ours(folder: Path) -> int:
     from nlgcl_recbole.data.catalogue import Source
     from nlgcl_recbole.data.loading import TableDataset
-    from nlgcl_recbole.host.config import CheckedConfig
-    from nlgcl_recbole.host.settings import resolve
     from nlgcl_recbole.models import NLGCL
+    from nlgcl_recbole.settings.recbole_config import CheckedConfig
+    from nlgcl_recbole.settings.resolving import resolve
 
     config = CheckedConfig(NLGCL, "planted", resolve().values)
     return len(TableDataset(config, Source("planted", [folder / "planted.csv"])).build()[0])

@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import loaded
 from nlgcl_recbole.experiments.splits import Split
-from nlgcl_recbole.host.config import isolated
-from nlgcl_recbole.host.settings import resolve
 from nlgcl_recbole.ops.numba.backend import NumbaOps
-from nlgcl_recbole.training.choice import make_config, make_trainer
-from nlgcl_recbole.training.evaluator import Evaluator
+from nlgcl_recbole.pipeline.factory import make_config, make_trainer
+from nlgcl_recbole.scoring.evaluator import Evaluator
+from nlgcl_recbole.settings.recbole_config import isolated
+from nlgcl_recbole.settings.resolving import resolve
 
 BUDGET_SECONDS = 15 * 60
 Point = dict[str, Any]

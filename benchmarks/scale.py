@@ -4,9 +4,9 @@ from pathlib import Path
 
 from benchmarks.accuracy import summary
 from benchmarks.common import Bench, Figures, planted_pairs
-from nlgcl_recbole.host.settings import resolve
-from nlgcl_recbole.training.choice import make_config
-from nlgcl_recbole.training.footprint import training_bytes
+from nlgcl_recbole.pipeline.factory import make_config
+from nlgcl_recbole.settings.resolving import resolve
+from nlgcl_recbole.training.memory import training_bytes
 
 # Pairs, users and items.
 SHAPES = {

@@ -5,7 +5,7 @@ import time
 import pandas as pd
 
 from benchmarks.common import Bench, Figures, nlgcl
-from nlgcl_recbole.serving.files import load_arrays
+from nlgcl_recbole.store.files import load_arrays
 
 # On amazon-beauty the default is cl_temp 0.15, cl_reg 1e-4, learning_rate 0.022 and 2 layers.
 # These span 0.05 to 1, 1e-7 to 1e-3 and 0.002 to 0.1, with centres at 0.22, 1e-5 and 0.014.

@@ -8,11 +8,11 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import Bench, Figures, loaded, race
-from nlgcl_recbole.host.config import isolated, torch_threads
 from nlgcl_recbole.models.batch import draw
 from nlgcl_recbole.ops.interface import Positives, Softmax
 from nlgcl_recbole.ops.numba.backend import NumbaOps
-from nlgcl_recbole.training.choice import make_trainer
+from nlgcl_recbole.pipeline.factory import make_trainer
+from nlgcl_recbole.settings.recbole_config import isolated, torch_threads
 
 _WIDTH = 64
 

@@ -8,14 +8,14 @@ __version__ = "0.2.0"
 _HOMES = {
     "NLGCL": "models",
     "Run": "serving.run",
-    "UserError": "host.errors",
+    "UserError": "errors",
     "compare": "experiments.compare",
-    "evaluate": "experiments.evaluate",
+    "evaluate": "pipeline.evaluate",
     "load": "serving.run",
     "objective_function": "experiments.objective",
-    "register": "training.plugin",
+    "register": "plugin.trainer",
     "study": "experiments.study",
-    "train": "experiments.train",
+    "train": "pipeline.train",
     "tune": "experiments.tune",
 }
 _VERBS = "compare", "evaluate", "load", "study", "train", "tune"
@@ -34,22 +34,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from nlgcl_recbole.errors import UserError
     from nlgcl_recbole.experiments.compare import compare
-    from nlgcl_recbole.experiments.evaluate import evaluate
     from nlgcl_recbole.experiments.objective import objective_function
     from nlgcl_recbole.experiments.study import study
-    from nlgcl_recbole.experiments.train import train
     from nlgcl_recbole.experiments.tune import tune
-    from nlgcl_recbole.host.errors import UserError
     from nlgcl_recbole.models import NLGCL
+    from nlgcl_recbole.pipeline.evaluate import evaluate
+    from nlgcl_recbole.pipeline.train import train
+    from nlgcl_recbole.plugin.trainer import register
     from nlgcl_recbole.serving.run import Run, load
-    from nlgcl_recbole.training.plugin import register
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from nlgcl_recbole.host import address_space
+    from nlgcl_recbole import address_space
 
     if name != "UserError":
         address_space.require_libraries(with_torch=name not in ("Run", "load"))

@@ -84,10 +84,10 @@ def loaded(data, **settings):
     """Our config, and the train, valid and test datasets of a DataFrame or a path."""
     from nlgcl_recbole.data import catalogue
     from nlgcl_recbole.data.loading import TableDataset
-    from nlgcl_recbole.host.config import isolated
-    from nlgcl_recbole.host.schema import DataSettings
-    from nlgcl_recbole.host.settings import check, resolve
-    from nlgcl_recbole.training.choice import make_config
+    from nlgcl_recbole.pipeline.factory import make_config
+    from nlgcl_recbole.settings.recbole_config import isolated
+    from nlgcl_recbole.settings.resolving import check, resolve
+    from nlgcl_recbole.settings.schema import DataSettings
 
     values = resolve({"device": "cpu"} | settings).values
     source = catalogue.from_data(data, check(DataSettings, values))
@@ -99,8 +99,8 @@ def loaded(data, **settings):
 def cut_short(monkeypatch, saves, **settings):
     """Train into `r`, saving after every epoch, until that many saves are done."""
     import nlgcl_recbole as nl
-    from nlgcl_recbole.experiments import resuming
-    from nlgcl_recbole.serving.folder import RunFolder
+    from nlgcl_recbole.pipeline import resume
+    from nlgcl_recbole.store.run_folder import RunFolder
 
     write, done = RunFolder.write_progress, []
 
@@ -110,6 +110,6 @@ def cut_short(monkeypatch, saves, **settings):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(resuming, "_WORK_A_SAVE", 0)
+        patch.setattr(resume, "_WORK_A_SAVE", 0)
         patch.setattr(RunFolder, "write_progress", write_then_stop)
         nl.train("c.csv", out="r", **QUICK | settings)

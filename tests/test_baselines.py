@@ -10,9 +10,9 @@ import naive
 import naive_baselines
 import nlgcl_recbole as nl
 from helpers import clicks, loaded, needs_gnn
-from nlgcl_recbole.host.settings import resolve
 from nlgcl_recbole.models import MODELS
-from nlgcl_recbole.training.choice import make_trainer
+from nlgcl_recbole.pipeline.factory import make_trainer
+from nlgcl_recbole.settings.resolving import resolve
 
 backends = pytest.mark.parametrize("backend", ["numba", "torch"])
 

@@ -11,7 +11,7 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, pairs_of, write_atomic
-from nlgcl_recbole.host import properties
+from nlgcl_recbole.settings import properties
 
 
 @pytest.fixture

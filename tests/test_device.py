@@ -12,10 +12,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, cut_short, loaded, needs_gpu
 from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.host.config import isolated
-from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
 from nlgcl_recbole.ops import devices
-from nlgcl_recbole.training.choice import make_trainer
+from nlgcl_recbole.pipeline.factory import make_trainer
+from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.settings.recbole_config import isolated
 from nlgcl_recbole.training.sampler import Batches
 
 _CROSSINGS = {"item", "tolist", "numpy", "cpu", "tensor", "new_tensor", "__bool__", "__float__"}
@@ -26,7 +26,7 @@ _READING = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
 def device(request, monkeypatch):
     """Settings that take a GPU's path."""
     if request.param == "cpu":
-        monkeypatch.setattr(devices, "is_host", lambda _: False)
+        monkeypatch.setattr(devices, "is_cpu", lambda _: False)
     return {"device": request.param, "backend": "torch"}
 
 

@@ -11,11 +11,11 @@ from recbole.trainer import Trainer as StockTrainer
 import nlgcl_recbole as nl
 from helpers import clicks, write_atomic
 from nlgcl_recbole.data.pairs import pair_matrix
-from nlgcl_recbole.host.schema import RANKING_METRICS
 from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.ops.numba.backend import NumbaOps
-from nlgcl_recbole.training import evaluator
-from nlgcl_recbole.training.evaluator import Evaluator
+from nlgcl_recbole.scoring import evaluator
+from nlgcl_recbole.scoring.evaluator import Evaluator
+from nlgcl_recbole.settings.schema import RANKING_METRICS
 from nlgcl_recbole.training.trainer import Trainer
 
 

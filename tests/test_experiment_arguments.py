@@ -11,7 +11,7 @@ import typer
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
 from nlgcl_recbole.cli import app
-from nlgcl_recbole.host.settings import keys_of
+from nlgcl_recbole.settings.resolving import keys_of
 
 CALLS = {
     "compare": partial(nl.compare, models="BPR", seeds=1),

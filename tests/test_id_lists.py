@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 import nlgcl_recbole as nl
-from nlgcl_recbole.data.id_lists import read_ids
-from nlgcl_recbole.host.schema import TableSettings
+from nlgcl_recbole.data.readers.id_lists import read_ids
+from nlgcl_recbole.settings.schema import TableSettings
 
 IDS = ["thé-01", "book", "green tea", "tea, black", "a|b", "007", "7", "NA"]
 KNOWN = {*IDS, "tea", "green"}

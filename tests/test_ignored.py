@@ -9,8 +9,8 @@ import yaml
 
 import nlgcl_recbole as nl
 from helpers import FIXTURES, QUICK, clicks, command, same_weights
-from nlgcl_recbole.experiments import lab
-from nlgcl_recbole.host.settings import refuse_ignored, resolve
+from nlgcl_recbole.experiments import runner
+from nlgcl_recbole.settings.resolving import refuse_ignored, resolve
 
 ONE_STEP = QUICK | {"max_steps": 1}
 IGNORED = [
@@ -103,7 +103,7 @@ def test_an_experiment_goes_on_as_release_0_2_began_it(trials_here, monkeypatch)
     """That release took an ignored setting, and gave four layers a warm-up of three epochs."""
     settings = ONE_STEP | {"n_layers": 4, "learner": "sgd", "adam_beta1": 0.5, "seeds": 1}
     with monkeypatch.context() as patch:
-        patch.setattr(lab, "refuse_ignored", lambda *_, **__: None)
+        patch.setattr(runner, "refuse_ignored", lambda *_, **__: None)
         nl.compare(clicks(), models="NLGCL", warm_up_step=3, out="c", **settings)
     marker = json.loads(Path("c/experiment.json").read_text())
     del marker["plan"]["derives_warm_up"], marker["plan"]["config"]["warm_up_step"]

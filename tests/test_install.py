@@ -11,8 +11,8 @@ import pandas as pd
 import pytest
 
 from helpers import ROOT, python
-from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.host.schema import COMMON_SETTINGS
+from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.settings.schema import COMMON_SETTINGS
 
 
 def run(*words, **options):

@@ -14,7 +14,7 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
-from nlgcl_recbole.host import address_space, memory
+from nlgcl_recbole import address_space, memory
 
 resource = pytest.importorskip("resource")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")

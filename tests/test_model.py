@@ -10,8 +10,8 @@ from torch.testing import assert_close
 import naive
 import nlgcl_recbole as nl
 from helpers import FIXTURES, clicks, loaded, needs_gnn
-from nlgcl_recbole.host.config import CheckedConfig
-from nlgcl_recbole.host.settings import resolve
+from nlgcl_recbole.settings.recbole_config import CheckedConfig
+from nlgcl_recbole.settings.resolving import resolve
 
 OFFICIAL = json.loads((FIXTURES / "official-loss.json").read_text())
 BACKENDS = ["numba", "torch", pytest.param("recbole_gnn", marks=needs_gnn)]

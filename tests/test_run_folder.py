@@ -7,8 +7,8 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, same_weights
-from nlgcl_recbole.serving import files
-from nlgcl_recbole.serving.folder import RunFolder
+from nlgcl_recbole.store import files
+from nlgcl_recbole.store.run_folder import RunFolder
 
 
 def test_result_json_keeps_the_contract(shop):

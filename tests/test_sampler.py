@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, loaded, write_atomic
 from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.host.schema import NegativeSampling, TrainingSettings
-from nlgcl_recbole.host.settings import check
+from nlgcl_recbole.settings.resolving import check
+from nlgcl_recbole.settings.schema import NegativeSampling, TrainingSettings
 from nlgcl_recbole.training.sampler import Batches, UnseenItems
 
 

@@ -8,8 +8,8 @@ import pytest
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, python
 from nlgcl_recbole.cli.keys import parse_keys
-from nlgcl_recbole.host import properties
-from nlgcl_recbole.host.settings import resolve
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.resolving import resolve
 
 
 def test_later_layers_win():
@@ -85,7 +85,7 @@ def test_the_api_ignores_argv_and_leaves_the_visible_gpus_alone(monkeypatch):
 def test_use_gpu_false_is_obeyed_where_there_is_one(monkeypatch):
     import torch
 
-    from nlgcl_recbole.host.config import CheckedConfig
+    from nlgcl_recbole.settings.recbole_config import CheckedConfig
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)

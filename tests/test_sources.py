@@ -15,8 +15,8 @@ import scipy.sparse as sp
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, pairs_of
 from nlgcl_recbole.cli import main
-from nlgcl_recbole.data.interactions import Account, read_interactions
-from nlgcl_recbole.host.schema import TableSettings
+from nlgcl_recbole.data.readers.rows import LoadReport, read_interactions
+from nlgcl_recbole.settings.schema import TableSettings
 from test_cases import split
 
 TABLE = clicks(20, 25, 10).map(lambda name: name[1:]).sample(frac=1, random_state=0)
@@ -28,7 +28,7 @@ def rows(table):
 
 
 def read(data, **settings):
-    return rows(read_interactions(data, TableSettings(**settings), Account()))
+    return rows(read_interactions(data, TableSettings(**settings), LoadReport()))
 
 
 def write(files):

@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 
 import nlgcl_recbole as nl
 from nlgcl_recbole.data.ids import as_id
-from nlgcl_recbole.data.interactions import Account, read_interactions
-from nlgcl_recbole.host.schema import TableSettings
+from nlgcl_recbole.data.readers.rows import LoadReport, read_interactions
+from nlgcl_recbole.settings.schema import TableSettings
 
 PAIRS = [
     ("007", "7"),
@@ -38,7 +38,7 @@ def read(content, name="t.csv", **settings):
     if isinstance(content, str | bytes):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
         content = Path(name)
-    return read_interactions(content, TableSettings(**settings), Account())
+    return read_interactions(content, TableSettings(**settings), LoadReport())
 
 
 def pairs(*arguments, **settings):
@@ -204,7 +204,7 @@ def test_a_zero_is_no_click(column, values):
 
 def test_every_dropped_row_is_accounted_for():
     Path("t.csv").write_text("user;item;rating\na;b;4,5\n;b;5\nc;d;2\ne;f;\ng;h;0\n")
-    account = Account()
+    account = LoadReport()
     assert len(read_interactions(Path("t.csv"), TableSettings(min_rating=3), account)) == 1
     assert account.rows == 5
     assert account.dropped == {"no user or no item id": 1, "no rating": 1, "rating below 3": 2}
@@ -369,7 +369,7 @@ def test_a_session_is_the_user_only_where_no_column_could_be_a_person():
 )
 def test_a_row_that_says_no_is_dropped_counted_and_remembered(column, no, yes):
     Path("t.csv").write_text(f"user,item,{column},note\na,b,{no},x\nc,d,{yes},x\n", "utf-8")
-    account, settings = Account(), TableSettings(min_rating=3 if column == "rating" else None)
+    account, settings = LoadReport(), TableSettings(min_rating=3 if column == "rating" else None)
     assert read_interactions("t.csv", settings, account).to_numpy().tolist() == [["c", "d"]]
     assert account.filtered[0].to_numpy().tolist() == [["a", "b"]]
     assert account.dropped.total() == 1 and "Columns not used: 'note'" in account.lines()

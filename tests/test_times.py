@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import nlgcl_recbole as nl
 from helpers import clicks, loaded
-from nlgcl_recbole.data.interactions import Account, Request, read_interactions
-from nlgcl_recbole.host.schema import TableSettings
+from nlgcl_recbole.data.readers.rows import LoadReport, Request, read_interactions
+from nlgcl_recbole.settings.schema import TableSettings
 
 MOMENTS = pd.Series(
     pd.to_datetime(["2026-01-31 13:05", "2025-12-02 00:20", "2026-01-31 09:40", "2026-05-01 12:59"])
@@ -30,7 +30,9 @@ def read(columns, account=None, **settings):
     table = pd.DataFrame(columns).assign(user="u", item="i")
     table.to_csv("t.csv", index=False)
     by_path, in_memory = (
-        read_interactions(data, TableSettings(**settings), account or Account(), Request(time=True))
+        read_interactions(
+            data, TableSettings(**settings), account or LoadReport(), Request(time=True)
+        )
         for data in ("t.csv", table)
     )
     assert by_path["time"].tolist() == in_memory["time"].tolist()
@@ -87,7 +89,7 @@ COLUMNS = {form: {"timestamp": spelt(form)} for form in FORMS} | {
 
 @pytest.mark.parametrize("how", COLUMNS)
 def test_each_spelling_gives_the_same_moments(how):
-    account = Account()
+    account = LoadReport()
     assert read(COLUMNS[how], account) == MOMENTS.astype("int64").tolist()
     assert "Times run from 2025-12-02 00:20:00 to 2026-05-01 12:59:00" in account.lines()
 
@@ -209,7 +211,7 @@ def test_files_with_different_units_fall_into_one_order():
     table = pd.DataFrame({"user": "u", "item": "i", "time": MOMENTS})
     table[:2].assign(time=SECONDS[:2] * 1000).to_csv("a.csv")
     table[2:].to_parquet("b.parquet")
-    asked = TableSettings(), Account(), Request(time=True)
+    asked = TableSettings(), LoadReport(), Request(time=True)
     times = read_interactions(["a.csv", "b.parquet"], *asked)["time"]
     assert times.tolist() == MOMENTS.astype("int64").tolist()
     Path("a.csv").write_text("user,item,time\nu,i,5\n")

@@ -8,9 +8,9 @@ import torch
 
 import nlgcl_recbole as nl
 from helpers import QUICK, ROOT, clicks, pairs_of, python, same_weights, write_atomic
-from nlgcl_recbole.host import rules
-from nlgcl_recbole.host.schema import TrainingSettings
-from nlgcl_recbole.host.settings import check, resolve
+from nlgcl_recbole.settings import rules
+from nlgcl_recbole.settings.resolving import check, resolve
+from nlgcl_recbole.settings.schema import TrainingSettings
 from nlgcl_recbole.training.stopping import EarlyStopping
 
 
@@ -21,7 +21,7 @@ def test_the_defaults_land_between_a_floor_and_a_ceiling_on_ml_100k():
 
 
 def test_the_defaults_beat_popularity_clearly_on_a_small_catalogue():
-    from nlgcl_recbole.host.properties import recbole_folder
+    from nlgcl_recbole.settings.properties import recbole_folder
 
     table = pd.read_csv(recbole_folder() / "dataset_example/ml-100k/ml-100k.inter", sep="\t")
     items = table["item_id:token"]
@@ -62,7 +62,7 @@ def test_test_pairs_have_no_effect_on_the_weights():
 
 
 def test_the_test_split_is_scored_once(monkeypatch):
-    from nlgcl_recbole.training.evaluator import Evaluator
+    from nlgcl_recbole.scoring.evaluator import Evaluator
 
     targets, score = [], Evaluator.score
     monkeypatch.setattr(Evaluator, "score", lambda e, *a: targets.append(e.target) or score(e, *a))

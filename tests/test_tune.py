@@ -12,11 +12,11 @@ import nlgcl_recbole as nl
 from helpers import QUICK, ROOT, clicks, command, cut_short, same_weights, write_atomic
 from nlgcl_recbole.data.loading import TableDataset
 from nlgcl_recbole.experiments import auto, spaces, trial
-from nlgcl_recbole.host import properties
-from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.host.settings import resolve
 from nlgcl_recbole.ops.graph import Graph
-from nlgcl_recbole.training import start
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.settings.resolving import resolve
+from nlgcl_recbole.training import initialisation
 
 SCORE = "valid_ndcg@10"
 
@@ -112,7 +112,11 @@ def test_the_choice_ignores_the_test_pairs_and_only_the_winner_sees_them(trials_
 
 def test_the_data_the_graph_and_the_start_are_prepared_once(trials_here, monkeypatch):
     calls = []
-    for owner, name in ((TableDataset, "_load_data"), (Graph, "__init__"), (start, "_smooth_rows")):
+    for owner, name in (
+        (TableDataset, "_load_data"),
+        (Graph, "__init__"),
+        (initialisation, "_smooth_rows"),
+    ):
         stock = getattr(owner, name)
         monkeypatch.setattr(
             owner, name, lambda *a, stock=stock, name=name: calls.append(name) or stock(*a)

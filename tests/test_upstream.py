@@ -8,15 +8,15 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import clicks, command, loaded, needs_gnn, pairs_of, same_weights, write_atomic
-from nlgcl_recbole.host import upstream
-from nlgcl_recbole.host.settings import recorded, resolve
-from nlgcl_recbole.training.choice import make_trainer
+from nlgcl_recbole.pipeline.factory import make_trainer
+from nlgcl_recbole.settings import recbole_models
+from nlgcl_recbole.settings.resolving import recorded, resolve
 
 QUIET = {"show_progress": False}
 BY_CHANCE = 0.06
 
 
-@pytest.mark.parametrize("name", upstream.names("recbole"))
+@pytest.mark.parametrize("name", recbole_models.names("recbole"))
 def test_every_general_recommender_has_its_own_defaults_and_a_batch_of_4096(name):
     values = resolve({"model": f"recbole:{name.lower()}", "preset": "fast"}).values
     assert (values["model"], values["preset"]) == (f"recbole:{name}", "stock")

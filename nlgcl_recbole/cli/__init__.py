@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import typer
 
+from nlgcl_recbole import address_space
 from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, study, train, tune
 from nlgcl_recbole.cli.signals import signals_as_exceptions
-from nlgcl_recbole.host import address_space
-from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.console import console
+from nlgcl_recbole.errors import UserError
 
 app = typer.Typer(
     help="Train NLGCL, a graph contrastive recommender, and recommend from it.",

@@ -11,7 +11,7 @@ import typer
 import yaml
 
 from nlgcl_recbole.cli.options import given
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
 
 # Values of these keys are text as typed: `[5,10]` is no list here, and `007` no number.
 _TEXT_KEYS = (

@@ -71,7 +71,7 @@ def given(**options: Any) -> dict[str, Any]:
 
 def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a verb's arguments that say how to read a table."""
-    from nlgcl_recbole.host.schema import TableSettings
+    from nlgcl_recbole.settings.schema import TableSettings
 
     return given(**{key: arguments.get(key) for key in TableSettings.model_fields})
 

@@ -8,7 +8,7 @@ import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.keys import arguments_of
 from nlgcl_recbole.cli.options import text
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
 
 _NAMES = "scope, form, groups, offset, depth, weights, uniformity, sparsity or recipe."
 

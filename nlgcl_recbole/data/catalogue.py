@@ -6,10 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nlgcl_recbole.data.sources import PART_WORDS, STDIN, Tables, files_in, suffix_of, table_sources
-from nlgcl_recbole.host import properties
-from nlgcl_recbole.host.errors import UserError, suggestion
-from nlgcl_recbole.host.schema import DataSettings
+from nlgcl_recbole.data.readers.sources import (
+    PART_WORDS,
+    STDIN,
+    Tables,
+    files_in,
+    suffix_of,
+    table_sources,
+)
+from nlgcl_recbole.errors import UserError, suggestion
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.schema import DataSettings
 
 BUNDLED = "ml-100k"
 # Sets in RecBole's list that are for click-rate or session models.

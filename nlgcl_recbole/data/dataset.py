@@ -11,10 +11,10 @@ from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 
 from nlgcl_recbole.data import catalogue
-from nlgcl_recbole.data.interactions import Account
 from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.host import rules
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.data.readers.rows import LoadReport
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.settings import rules
 
 
 def _codes(column: pd.Series) -> np.ndarray:
@@ -30,7 +30,7 @@ class PairDataset(Dataset):
     file_size_list: list[int]
 
     def __init__(self, config: Config) -> None:
-        self.account = Account()
+        self.report = LoadReport()
         super().__init__(config)
 
     def _download(self) -> None:
@@ -40,7 +40,7 @@ class PairDataset(Dataset):
 
     def _keep(self, rows: np.ndarray, reason: str) -> None:
         if not rows.all():
-            self.account.drop(reason, len(rows) - np.count_nonzero(rows))
+            self.report.drop(reason, len(rows) - np.count_nonzero(rows))
             self.inter_feat = self.inter_feat[rows].reset_index(drop=True)
 
     def _first_of_each_pair(self, order: np.ndarray | slice = slice(None)) -> np.ndarray:

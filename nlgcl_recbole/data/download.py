@@ -10,8 +10,8 @@ from zipfile import BadZipFile, ZipFile
 import pooch
 from rich.progress import DownloadColumn, Progress, TransferSpeedColumn
 
-from nlgcl_recbole.host.console import console, progress_bar
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.console import console, progress_bar
+from nlgcl_recbole.errors import UserError
 
 _TIMEOUT_SECONDS = 30
 _ATOMIC_SUFFIX = re.compile(r"((\.(train|valid|test))?\.inter|\.user|\.item)$")

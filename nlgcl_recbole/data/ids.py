@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
 
 # Beyond this, a float cannot tell neighbouring whole numbers apart. Excel keeps 15 digits.
 _EXACT_FLOATS = {"float16": 2**11, "float32": 2**24, "float64": 10**15, "float": 10**15}

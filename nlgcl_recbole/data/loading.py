@@ -10,16 +10,13 @@ from recbole.config import Config
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
-from nlgcl_recbole.data import adjacency, columns
 from nlgcl_recbole.data.catalogue import Source
-from nlgcl_recbole.data.cells import read_columns
 from nlgcl_recbole.data.dataset import PairDataset
-from nlgcl_recbole.data.formats import open_tables, reading
-from nlgcl_recbole.data.interactions import Request, joined, read_interactions
-from nlgcl_recbole.data.sources import table_sources
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.schema import DataSettings, TableSettings
-from nlgcl_recbole.host.settings import check
+from nlgcl_recbole.data.readers.rows import Request, joined, read_features, read_parts
+from nlgcl_recbole.data.readers.sources import table_sources
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.settings.resolving import check
+from nlgcl_recbole.settings.schema import DataSettings, TableSettings
 
 _FIELD_KEYS = {
     "user": "USER_ID_FIELD",
@@ -68,11 +65,7 @@ class TableDataset(PairDataset):
         )
         names = fields | {f"other {name}": name for name in request.others}
         options, tables = table_settings(settings), self.source.tables
-        first = table_sources(tables[0])[0]
-        if len(tables) > 1 and isinstance(first, Path) and first.is_file():
-            with reading(str(first)):
-                options.columns = adjacency.split_columns(first, options)
-        frames = [read_interactions(table, options, self.account, request) for table in tables]
+        frames = read_parts(tables, options, self.report, request)
         self.inter_feat = joined(frames).rename(columns=names)
         self.benchmark_filename_list = None
         if len(frames) > 1:
@@ -99,20 +92,12 @@ class TableDataset(PairDataset):
         path = first.with_name(f"{first.name.split('.')[0]}.{role}")
         if not path.exists():
             return None
-        settings, id_field = table_settings(self.settings), self.role_fields[role]
-        settings.columns = None
-        (table,) = open_tables([path], [role], settings)
+        id_field = self.role_fields[role]
         wanted = {
-            name: found[0]
-            for name in request.others
-            if name not in self.field2type and (found := columns.named(table.header, name))
+            name: kind for name, kind in request.others.items() if name not in self.field2type
         }
-        id_index = columns.find(table.name, table.header, role, settings, required=True)
-        assert id_index is not None
-        read = read_columns(table, {id_field: id_index} | wanted)
-        frame = pd.DataFrame(
-            {name: c.numbers() if request.others.get(name) else c.ids() for name, c in read.items()}
-        )
+        frame = read_features(path, role, table_settings(self.settings), wanted)
+        frame = frame.rename(columns={role: id_field} | {f"other {n}": n for n in wanted})
         self._describe(frame, FeatureSource(role))
         return frame.dropna(subset=id_field).drop_duplicates(id_field)
 
@@ -127,10 +112,10 @@ class TableDataset(PairDataset):
         for reason, step in steps.items():
             ids = self.inter_feat[[self.uid_field, self.iid_field]]
             step()
-            self.account.drop(reason, len(ids) - len(self.inter_feat))
+            self.report.drop(reason, len(ids) - len(self.inter_feat))
             if len(ids) > len(self.inter_feat):
                 gone = ids.drop(self.inter_feat.index).set_axis(["user", "item"], axis=1)
-                self.account.filtered.append(gone)
+                self.report.filtered.append(gone)
         if is_split:
             files = self._file_of_row[self.inter_feat.index]
             self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()
@@ -138,8 +123,8 @@ class TableDataset(PairDataset):
         else:
             self._filter_by_inter_num()
         if self.inter_feat.empty:
-            cause = "The filters leave nothing" if self.account.rows else "The data has no rows"
-            raise UserError("\n".join([f"{cause} to train on.", *self.account.lines()]))
+            cause = "The filters leave nothing" if self.report.rows else "The data has no rows"
+            raise UserError("\n".join([f"{cause} to train on.", *self.report.lines()]))
 
         self._number_ids(self.uid_field, self.user_feat)
         self._number_ids(self.iid_field, self.item_feat)
@@ -155,7 +140,7 @@ class TableDataset(PairDataset):
         if len(self.inter_feat) < len(ids):
             stays = np.zeros(len(ids["user"].cat.categories), bool)
             stays[self.inter_feat[self.uid_field].cat.codes] = True
-            self.account.filtered.append(ids[~stays[ids["user"].cat.codes]])
+            self.report.filtered.append(ids[~stays[ids["user"].cat.codes]])
 
     def _filter_by_field_value(self) -> None:
         """An interval of times is in the table's own numbers, while their order is in dates."""

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from nlgcl_recbole.errors import Conflict
 from nlgcl_recbole.experiments.spaces import Range, Space, everyday_space
 from nlgcl_recbole.experiments.splits import Split
 from nlgcl_recbole.experiments.trial import Trial, run_here
-from nlgcl_recbole.host.errors import Conflict
-from nlgcl_recbole.host.settings import Settings, resolve
 from nlgcl_recbole.reports.entries import shown_point
+from nlgcl_recbole.settings.resolving import Settings, resolve
 from nlgcl_recbole.training.stopping import sign_of
 
 _MOST_TRIALS = 8

@@ -12,23 +12,23 @@ import torch
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import cat_interactions
 
+from nlgcl_recbole import memory
+from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.pairs import pair_matrix
-from nlgcl_recbole.experiments.resuming import CheckpointClock, as_begun, refuse_changes
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.experiments.splits import Data, Split, counted
-from nlgcl_recbole.host import memory
-from nlgcl_recbole.host.config import isolated
-from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.rules import Provisional
-from nlgcl_recbole.host.settings import Settings, recorded
-from nlgcl_recbole.serving.folder import FORMAT_VERSION, Progress, RunFolder
+from nlgcl_recbole.pipeline.factory import make_config, make_trainer
+from nlgcl_recbole.pipeline.resume import CheckpointClock, as_begun, refuse_changes
 from nlgcl_recbole.serving.run import Run, load
-from nlgcl_recbole.serving.saved import PARTS, SavedModel
-from nlgcl_recbole.training import state
-from nlgcl_recbole.training.choice import make_config, make_trainer
-from nlgcl_recbole.training.course import Course, Validator
-from nlgcl_recbole.training.footprint import require_room
+from nlgcl_recbole.settings.recbole_config import isolated
+from nlgcl_recbole.settings.resolving import Settings, recorded
+from nlgcl_recbole.settings.rules import Provisional
+from nlgcl_recbole.store.run_folder import FORMAT_VERSION, Progress, RunFolder
+from nlgcl_recbole.store.saved_model import PARTS, SavedModel
+from nlgcl_recbole.training import checkpoints
+from nlgcl_recbole.training.base import BaseTrainer, Validator
+from nlgcl_recbole.training.memory import require_room
 from nlgcl_recbole.training.trainer import Trainer
 
 _SHOWN = {"train_batch_size": "batch", "learning_rate": "rate", "n_layers": "layers"}
@@ -159,7 +159,7 @@ class Job:
         self.plan["config"] |= chosen
         self.plan["auto"] = {"chosen": chosen, "trials": trials}
 
-    def _held_out_run(self) -> Course:
+    def _held_out_run(self) -> BaseTrainer:
         valid = self.pairs["valid"]
         with self._timed("train"):
             trainer = self._trainer(self.parts["train"])
@@ -170,7 +170,7 @@ class Job:
             self.figures["layer_mix"] = trainer.model.layer_mix.tolist()
         return trainer
 
-    def _train_again(self) -> Course:
+    def _train_again(self) -> BaseTrainer:
         """A new model on more pairs, with the epochs and the mix that validation chose."""
         assert self.figures
         config, train = self.config, self.parts["train"]
@@ -193,21 +193,21 @@ class Job:
             self.figures = self.figures | {"test_with_valid": tested}
         return trainer
 
-    def _trainer(self, train: Dataset) -> Course:
+    def _trainer(self, train: Dataset) -> BaseTrainer:
         trainer = make_trainer(self.config, train)
         if self.earlier and self.earlier.arrays:
             assert isinstance(trainer, Trainer)
-            state.restore(trainer, self.earlier.arrays, self.earlier.trainer)
+            checkpoints.restore(trainer, self.earlier.arrays, self.earlier.trainer)
             self._say(f"Resuming after epoch {trainer.epoch}")
         self.earlier = None
         return trainer
 
-    def _fit(self, trainer: Course, train: Dataset, validate: Validator | None) -> None:
+    def _fit(self, trainer: BaseTrainer, train: Dataset, validate: Validator | None) -> None:
         folder, clock = self.folder, CheckpointClock()
 
         def save() -> None:
             assert folder and isinstance(trainer, Trainer)
-            arrays, facts = state.capture(trainer)
+            arrays, facts = checkpoints.capture(trainer)
             folder.write_progress(Progress(self.plan, self.figures, facts, arrays))
             if self.figures is None:
                 with trainer.best_in_place():
@@ -217,12 +217,12 @@ class Job:
         after_epoch = (lambda: clock.run_if_due(save)) if can_resume else None
         trainer.fit(train, validate, self.config["show_progress"], after_epoch)
 
-    def _publish(self, trainer: Course) -> None:
+    def _publish(self, trainer: BaseTrainer) -> None:
         """A finished run that is being overwritten stays whole until this one ends."""
         if self.folder and not self.folder.result.exists() and isinstance(trainer, Trainer):
             self.folder.write_model_so_far(self._saved(trainer))
 
-    def _saved(self, trainer: Course) -> SavedModel:
+    def _saved(self, trainer: BaseTrainer) -> SavedModel:
         if vectors := trainer.vectors():
             users, items = (side.cpu().numpy() for side in vectors)
         else:

@@ -7,24 +7,24 @@ from typing import Any
 
 import joblib
 
-from nlgcl_recbole.data import sources
-from nlgcl_recbole.experiments import request
+from nlgcl_recbole.console import console
+from nlgcl_recbole.data.readers import sources
+from nlgcl_recbole.errors import Conflict, UserError
 from nlgcl_recbole.experiments.spaces import unquoted
 from nlgcl_recbole.experiments.splits import Data, Split
 from nlgcl_recbole.experiments.trial import Trial, run_here
-from nlgcl_recbole.host import rules
-from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import Conflict, UserError
-from nlgcl_recbole.host.schema import DataSettings
-from nlgcl_recbole.host.settings import Settings, resolve
+from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.settings import rules
+from nlgcl_recbole.settings.resolving import Settings, resolve
+from nlgcl_recbole.settings.schema import DataSettings
 from nlgcl_recbole.training.stopping import sign_of
 
 # The latest split, under all that it depends on.
 _prepared: dict[str, Split] = {}
 
 
-def _split(data: request.Table, settings: Settings) -> Split:
-    source, values = request.source_of(data, settings), settings.values
+def _split(data: preflight.Table, settings: Settings) -> Split:
+    source, values = preflight.source_of(data, settings), settings.values
     stamps = [joblib.hash(sources.stamp(table)) for table in source.tables]
     keys = (*DataSettings.model_fields, "seed", "split_seed")
     facts = json.dumps([stamps, [values[key] for key in keys]], default=str)
@@ -36,9 +36,9 @@ def _split(data: request.Table, settings: Settings) -> Split:
 
 def objective_function(
     config_dict: Mapping[str, Any] | None = None,
-    config_file_list: request.Files = None,
+    config_file_list: preflight.Files = None,
     *,
-    data: request.Table = None,
+    data: preflight.Table = None,
 ) -> dict[str, Any]:
     """Train once, and answer as RecBole's function of this name does.
 
@@ -51,7 +51,7 @@ def objective_function(
         key: value if key in DataSettings.model_fields else unquoted(value)
         for key, value in (config_dict or {}).items()
     }
-    layers = request.layers_of(data, config_file_list, point)
+    layers = preflight.layers_of(data, config_file_list, point)
     try:
         settings = resolve(*layers)
     except Conflict as error:
@@ -60,7 +60,7 @@ def objective_function(
         ]
         values, facts = resolve(*measure).values, {"error": str(error)}
     else:
-        request.require_validation(settings)
+        preflight.require_validation(settings)
         split = _split(data, settings)
         values = settings.values | rules.derive(settings.values, *split.statistics)
         facts = run_here(Trial("", values | {"show_progress": False}, False), split).facts

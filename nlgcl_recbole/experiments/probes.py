@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
 
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.splits import Split
-    from nlgcl_recbole.training.course import Course
-    from nlgcl_recbole.training.evaluator import Evaluator
+    from nlgcl_recbole.scoring.evaluator import Evaluator
+    from nlgcl_recbole.training.base import BaseTrainer
 
 _SAMPLE = 3000
 
@@ -24,7 +24,7 @@ def _uniformity(unit: np.ndarray) -> float:
     return float(np.log(np.exp(-2 * squares).mean()))
 
 
-def geometry(trainer: "Course", split: "Split", _: "Evaluator") -> dict[str, np.ndarray]:
+def geometry(trainer: "BaseTrainer", split: "Split", _: "Evaluator") -> dict[str, np.ndarray]:
     """Alignment and uniformity (Wang and Isola, ICML 2020), and users' angles under t-SNE."""
     from sklearn.manifold import TSNE
     from sklearn.preprocessing import normalize
@@ -46,7 +46,7 @@ def geometry(trainer: "Course", split: "Split", _: "Evaluator") -> dict[str, np.
     }
 
 
-def reach(trainer: "Course", split: "Split", evaluator: "Evaluator") -> dict[str, np.ndarray]:
+def reach(trainer: "BaseTrainer", split: "Split", evaluator: "Evaluator") -> dict[str, np.ndarray]:
     """At the smallest `topk`: which test pairs are found, and the share of items shown."""
     train, ranked = split.pairs["train"], evaluator.ranked[:, : min(evaluator.topk)]
     rows, columns = evaluator.target.nonzero()

@@ -11,11 +11,11 @@ import hyperopt
 import numpy as np
 from recbole.trainer import HyperTuning
 
+from nlgcl_recbole.errors import Conflict, UserError
 from nlgcl_recbole.experiments import spaces
-from nlgcl_recbole.experiments.lab import Lab
+from nlgcl_recbole.experiments.runner import TrialRunner
 from nlgcl_recbole.experiments.trial import Outcome, Trial
-from nlgcl_recbole.host.errors import Conflict, UserError
-from nlgcl_recbole.host.settings import resolve
+from nlgcl_recbole.settings.resolving import resolve
 from nlgcl_recbole.training.stopping import sign_of
 
 Point = dict[str, Any]
@@ -36,7 +36,7 @@ class Search(HyperTuning):
 
     def __init__(
         self,
-        lab: Lab,
+        runner: TrialRunner,
         layers: Sequence[Mapping[str, Any]],
         space: spaces.Space,
         algo: str,
@@ -50,7 +50,7 @@ class Search(HyperTuning):
         super().__init__(
             None, params_dict=by_kind or {"choice": {}}, algo=suggest, max_evals=trials
         )
-        self.lab, self.layers, self.ranges = lab, layers, space
+        self.runner, self.layers, self.ranges = runner, layers, space
         self.is_exhaustive, self.is_adaptive = algo == "exhaustive", algo == "bayes"
         values = resolve(*layers).values
         self.name, self.sign = values["model"], sign_of(values["valid_metric"])
@@ -67,11 +67,11 @@ class Search(HyperTuning):
         waiting: list[tuple[Point, Trial]] = [({}, self._trial({}))] if with_defaults else []
         while True:
             room = self.max_evals - len(self.tried)
-            room = min(room, self.lab.workers.place.count) if self.is_adaptive else room
+            room = min(room, self.runner.workers.place.count) if self.is_adaptive else room
             waiting += islice(points, room - len(waiting))
             if not waiting:
                 break
-            outcomes = self.lab.run([trial for _, trial in waiting])
+            outcomes = self.runner.run([trial for _, trial in waiting])
             for (point, trial), outcome in zip(waiting, outcomes, strict=True):
                 self.tried.append(Tried(point, trial, outcome))
                 for entry in self._entries[trial.key]:
@@ -87,7 +87,7 @@ class Search(HyperTuning):
 
     def _trial(self, point: Point) -> Trial:
         shown = " ".join(f"{key}={value}" for key, value in point.items()) or "with its defaults"
-        values = self.lab.settled(resolve(*self.layers, point))
+        values = self.runner.settled(resolve(*self.layers, point))
         trial = Trial(f"{self.name} {shown}", values, is_tested=False)
         self._entries.setdefault(trial.key, [])
         return trial

@@ -9,10 +9,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nlgcl_recbole.host import properties
-from nlgcl_recbole.host.errors import Conflict, UserError
-from nlgcl_recbole.host.schema import DataSettings, RunSettings
-from nlgcl_recbole.host.settings import Settings, keys_of, resolve, resolve_variant
+from nlgcl_recbole.errors import Conflict, UserError
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.resolving import Settings, keys_of, resolve, resolve_variant
+from nlgcl_recbole.settings.schema import DataSettings, RunSettings
 
 _NUMBERS = {"uniform": 2, "loguniform": 2, "quniform": 3}
 # Trials must share their data, and the measure that ranks them.

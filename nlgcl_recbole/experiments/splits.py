@@ -10,19 +10,19 @@ from typing import Any, Self
 import numpy as np
 import scipy.sparse as sp
 
+from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
 from nlgcl_recbole.data.loading import TableDataset, table_settings
 from nlgcl_recbole.data.pairs import pair_columns, pair_matrix
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.experiments.stored_split import Reading, stored_parts
-from nlgcl_recbole.host import rules
-from nlgcl_recbole.host.config import CheckedConfig, isolated
-from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import UserError
 from nlgcl_recbole.models import NLGCL
 from nlgcl_recbole.ops.graph import Graph
-from nlgcl_recbole.serving.files import checksum
-from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
-from nlgcl_recbole.serving.saved import PARTS, Outsiders, SavedModel, pair_arrays
+from nlgcl_recbole.settings import rules
+from nlgcl_recbole.settings.recbole_config import CheckedConfig, isolated
+from nlgcl_recbole.store.files import checksum
+from nlgcl_recbole.store.saved_model import PARTS, Outsiders, SavedModel, pair_arrays
 
 
 def counted(counts: dict[str, int]) -> str:
@@ -67,7 +67,7 @@ class Data:
             for field in (dataset.uid_field, dataset.iid_field)
         )
         self.counts = {"users": len(self.users), "items": len(self.items), "pairs": len(dataset)}
-        console.print("\n".join(dataset.account.lines()))
+        console.print("\n".join(dataset.report.lines()))
         if config["show_progress"]:
             console.print(f"{source.name}: {counted(self.counts)}")
             if paper := catalogue.entry(named or "").get("paper_counts"):
@@ -84,7 +84,7 @@ class Data:
     def split(self) -> Split:
         dataset, config = copy.copy(self.dataset), self.config
         # The parts may travel to other processes, which need neither.
-        del dataset.source, dataset.account
+        del dataset.source, dataset.report
         with isolated(config, config["split_seed"]):
             split = Split(dataset.build(), self._ids_as_written())
         if self.source.stored:
@@ -109,7 +109,7 @@ class Data:
         if _checksum(stored.pairs, ids) != begun:
             return split
         pairs = split.pairs["train"] + split.pairs["valid"] + split.pairs["test"]
-        reading = Reading(self.users, self.items, pairs, self.dataset.account.filtered)
+        reading = Reading(self.users, self.items, pairs, self.dataset.report.filtered)
         if not reading.is_of_the_same_table(stored):
             return split
         console.print(
@@ -124,7 +124,7 @@ class Data:
 
     def _ids_as_written(self) -> list[list[str]]:
         """Stored checksums cover the input's own spelling, such as `12001.0`."""
-        sides = zip((self.users, self.items), self.dataset.account.spellings.values(), strict=True)
+        sides = zip((self.users, self.items), self.dataset.report.spellings.values(), strict=True)
         return [[spelt.get(name, name) for name in ids] if spelt else ids for ids, spelt in sides]
 
     def ruled_out(self) -> tuple[sp.csr_array, Outsiders | None]:
@@ -132,7 +132,7 @@ class Data:
 
         First those of the run's users, and then those of users who have no other pair.
         """
-        tables = [table for table in self.dataset.account.filtered if len(table)]
+        tables = [table for table in self.dataset.report.filtered if len(table)]
         own, items, n_rows = IdMap(self.users), IdMap(self.items), len(self.users) + 1
         named = (table["user"].cat.categories.tolist() for table in tables)
         others = list(dict.fromkeys(n for names in named for n in names if not own.row(n)))
@@ -149,11 +149,11 @@ class Data:
         return table_settings(self.dataset.settings).model_dump() | {"dataset": self.named}
 
     def described(self, split: Split) -> dict[str, Any]:
-        paths, account = [str(path.resolve()) for path in self.source.paths], self.dataset.account
+        paths, report = [str(path.resolve()) for path in self.source.paths], self.dataset.report
         where = {"name": self.source.name, "path": paths[0] if len(paths) == 1 else paths or None}
         return (
             self.counts
             | split.sizes
             | where
-            | {"rows": account.rows, "dropped": dict(account.dropped)}
+            | {"rows": report.rows, "dropped": dict(report.dropped)}
         )

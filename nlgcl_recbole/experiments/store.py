@@ -7,11 +7,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from nlgcl_recbole.experiments.resuming import refuse_changes
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.experiments.trial import Outcome, Trial
-from nlgcl_recbole.host import arguments
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.serving import files
+from nlgcl_recbole.pipeline.resume import refuse_changes
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.store import files
 
 FORMAT_VERSION = 1
 

@@ -12,7 +12,7 @@ from recbole.data.interaction import Interaction
 
 from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.loading import TableDataset
-from nlgcl_recbole.serving.saved import PARTS, SavedModel
+from nlgcl_recbole.store.saved_model import PARTS, SavedModel
 
 
 def _named(users: Any, items: Any, pairs: sp.csr_array) -> pd.MultiIndex:

@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from nlgcl_recbole.experiments.request import import_recbole
-from nlgcl_recbole.experiments.resuming import FREE_TO_CHANGE
-from nlgcl_recbole.host import address_space, memory, upstream
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole import address_space, memory
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.pipeline.preflight import import_recbole
+from nlgcl_recbole.pipeline.resume import FREE_TO_CHANGE
+from nlgcl_recbole.settings import recbole_models
 
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.splits import Split
-    from nlgcl_recbole.training.course import Course
-    from nlgcl_recbole.training.evaluator import Evaluator
+    from nlgcl_recbole.scoring.evaluator import Evaluator
+    from nlgcl_recbole.training.base import BaseTrainer
 
 # These may differ between the sittings of one experiment.
 MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
@@ -29,7 +30,7 @@ MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
 _UNSAID = {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
 _UNSAID |= {"fitted_mix": False}
 # Further arrays to take from a trained model.
-Probe = Callable[["Course", "Split", "Evaluator"], dict[str, np.ndarray]]
+Probe = Callable[["BaseTrainer", "Split", "Evaluator"], dict[str, np.ndarray]]
 
 
 @dataclass
@@ -101,12 +102,12 @@ def run_here(trial: Trial, split: "Split") -> Outcome:
 
 def _warm_up(settings: dict[str, Any], split: "Split") -> None:
     """A step on a few pairs, so that no model's time includes imports or compilation."""
-    from nlgcl_recbole.host.config import isolated
-    from nlgcl_recbole.training.choice import make_config, make_trainer
+    from nlgcl_recbole.pipeline.factory import make_config, make_trainer
+    from nlgcl_recbole.settings.recbole_config import isolated
 
     brief: dict[str, Any] = {"max_steps": 1, "smooth_rounds": 1, "valid_users": 8}
     brief["warm_up_step"] = 0
-    if upstream.is_upstream(settings["model"]):
+    if recbole_models.is_recboles(settings["model"]):
         # The model itself may be costly to build, whatever the pairs.
         brief |= {"model": "recbole:BPR", "embedding_size": 8}
     whole = split.parts["train"]
@@ -122,8 +123,8 @@ def _warm_up(settings: dict[str, Any], split: "Split") -> None:
 
 
 def _run(trial: Trial, split: "Split") -> Outcome:
-    from nlgcl_recbole.host.config import isolated
-    from nlgcl_recbole.training.choice import make_config, make_trainer
+    from nlgcl_recbole.pipeline.factory import make_config, make_trainer
+    from nlgcl_recbole.settings.recbole_config import isolated
 
     config, valid = make_config(trial.settings, "trial"), split.pairs["valid"]
     with isolated(config):

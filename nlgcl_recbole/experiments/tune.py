@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nlgcl_recbole.experiments import request, spaces
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.properties import WINNER_KEYS
-from nlgcl_recbole.host.schema import LabSettings
-from nlgcl_recbole.host.settings import check, resolve
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.experiments import spaces
+from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.settings.properties import WINNER_KEYS
+from nlgcl_recbole.settings.resolving import check, resolve
+from nlgcl_recbole.settings.schema import ExperimentSettings
 
 if TYPE_CHECKING:
     from nlgcl_recbole.reports.tuning import Tuning
@@ -17,7 +18,7 @@ _USUAL_TRIALS = 20
 
 
 def tune(
-    data: request.Table = None,
+    data: preflight.Table = None,
     *,
     params_file: str | Path | None = None,
     algo: str | None = None,
@@ -26,7 +27,7 @@ def tune(
     overwrite: bool = False,
     workers: int | None = None,
     ray: str | None = None,
-    config_files: request.Files = None,
+    config_files: preflight.Files = None,
     **settings: Any,
 ) -> "Tuning":
     """Search a model's settings and, with `out`, write `trials.csv`, `best.yaml` and the report.
@@ -35,7 +36,10 @@ def tune(
     `algo` is `exhaustive`, `random` or `bayes`: by default the first, where `trials` allows it.
     """
     asked = {"algo": algo, "trials": trials, "workers": workers, "ray": ray, "overwrite": overwrite}
-    options, layers = check(LabSettings, asked), request.layers_of(data, config_files, settings)
+    options, layers = (
+        check(ExperimentSettings, asked),
+        preflight.layers_of(data, config_files, settings),
+    )
     checked = resolve(*layers)
     if not isinstance(params_file, str | Path | None):
         raise UserError("params_file must be the path of a .hyper file.")
@@ -46,32 +50,32 @@ def tune(
         )
     if options.trials == 0:
         raise UserError("A search needs at least one trial.")
-    request.require_validation(checked)
-    request.refuse_varied(space, settings, "The search")
+    preflight.require_validation(checked)
+    preflight.refuse_varied(space, settings, "The search")
     rows = spaces.check_space(space, layers)
     algo, budget = _method(space, options, is_everyday=not params_file)
-    request.mention_idle(checked)
+    preflight.mention_idle(checked)
 
-    from nlgcl_recbole.experiments.lab import open_lab
+    from nlgcl_recbole.experiments.runner import open_runner
 
-    with open_lab("tune", data, checked, options, out, checked.given, rows) as lab:
+    with open_runner("tune", data, checked, options, out, checked.given, rows) as runner:
         from nlgcl_recbole.experiments.search import Search
         from nlgcl_recbole.reports.entries import Entry
         from nlgcl_recbole.reports.tuning import Tuning
 
-        model, search = checked.values["model"], Search(lab, layers, space, algo, budget)
+        model, search = checked.values["model"], Search(runner, layers, space, algo, budget)
         best = search.run(with_defaults=not params_file and algo != "exhaustive")
         entries = [
             Entry(model, t.trial.settings, t.point, t.outcome.facts, {}) for t in search.tried
         ]
         winner, chosen = None, {}
         if best:
-            (winner,) = lab.test({"the winner": (best.point, layers)}, 1)
+            (winner,) = runner.test({"the winner": (best.point, layers)}, 1)
             chosen = _reproducing(layers, best.point, best.outcome.facts["config"])
         method = f"Search: {algo}. Trials: {len(entries)}."
         if search.skipped:
             method += f" Points skipped because their settings conflict: {len(search.skipped)}."
-        tuning = Tuning(entries, list(space), winner, chosen, lab.described, method)
+        tuning = Tuning(entries, list(space), winner, chosen, runner.described, method)
         if out is not None:
             tuning.write(Path(out))
     if not winner or winner.status == "failed":
@@ -79,7 +83,7 @@ def tune(
     return tuning
 
 
-def _method(space: spaces.Space, options: LabSettings, is_everyday: bool) -> tuple[str, int]:
+def _method(space: spaces.Space, options: ExperimentSettings, is_everyday: bool) -> tuple[str, int]:
     size, trials = spaces.size(space), options.trials
     algo = options.algo or ("bayes" if is_everyday or size > (trials or 1000) else "exhaustive")
     if algo != "exhaustive":

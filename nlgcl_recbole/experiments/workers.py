@@ -10,8 +10,8 @@ from importlib.metadata import PackageNotFoundError, version
 from threading import Lock, Thread, get_ident
 from typing import TYPE_CHECKING, Any
 
-from nlgcl_recbole.experiments.request import import_recbole
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.pipeline.preflight import import_recbole
 
 if TYPE_CHECKING:
     from nlgcl_recbole.experiments.splits import Split

@@ -2,7 +2,7 @@
 
 import torch
 
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.interface import Ops
 
 

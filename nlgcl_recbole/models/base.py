@@ -15,14 +15,14 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from nlgcl_recbole.data.pairs import pair_columns, pair_matrix
-from nlgcl_recbole.host import rules
-from nlgcl_recbole.host.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.host.settings import check, model_defaults
 from nlgcl_recbole.models.backends import backend_name, load_backend
 from nlgcl_recbole.models.batch import Batch, tally
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Propagated
+from nlgcl_recbole.settings import rules
+from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.settings.resolving import check, model_defaults
 
 
 class GeneralGraphRecommender(GeneralRecommender):
@@ -114,7 +114,7 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def batch(self, interaction: Interaction, *, compact: bool | None = None) -> Batch:
         """By default it is compact where that is the faster."""
-        compact = devices.is_host(self.device) if compact is None else compact
+        compact = devices.is_cpu(self.device) if compact is None else compact
         items = (interaction[field] + self.n_users for field in (self.ITEM_ID, self.NEG_ITEM_ID))
         batch = Batch(None, interaction[self.USER_ID], *items)
         return batch.compact(self.graph.n_nodes) if compact else batch

@@ -42,7 +42,7 @@ def tally(ids: Tensor, n_rows: int, most: int) -> tuple[Tensor, Tensor]:
 
     On a GPU there are always as many as there could be: the rest are other ids, with a count of 0.
     """
-    if devices.is_host(ids.device):
+    if devices.is_cpu(ids.device):
         return distinct(ids)
     counts = ids.new_zeros(n_rows).index_add_(0, ids, torch.ones_like(ids))
     counts, present = counts.topk(min(len(ids), most, n_rows))

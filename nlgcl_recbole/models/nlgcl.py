@@ -10,12 +10,12 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from nlgcl_recbole.host.model_schemas import NLGCLSettings
 from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.models.batch import Batch, draw, tally
 from nlgcl_recbole.models.mix import N_FEATURES, Layers
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.interface import Positives, Softmax
+from nlgcl_recbole.settings.model_schemas import NLGCLSettings
 
 # The authors' batch size and G, which keep `cl_reg` on the scale of their code.
 _AUTHORS_SCALE = 4096 * 2
@@ -135,7 +135,7 @@ class NLGCL(GeneralGraphRecommender):
         degree = self.graph.degrees(weights)
         edge_weights = torch.zeros_like(degree).index_add_(0, anchors, weights) / degree
         edges = rows, columns, edge_weights.index_select(0, rows)
-        if devices.is_host(anchors.device):
+        if devices.is_cpu(anchors.device):
             kept = edges[2].nonzero()[:, 0]
             return Positives(*(part[kept] for part in edges))
         return Positives(*edges)

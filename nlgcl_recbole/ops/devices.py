@@ -3,6 +3,6 @@
 import torch
 
 
-def is_host(device: torch.device) -> bool:
+def is_cpu(device: torch.device) -> bool:
     """Whether reading a value is free. Elsewhere no shape within a step may depend on a value."""
     return device.type == "cpu"

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nlgcl_recbole.reports import figures
+from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import (
     Entry,
     Runs,
@@ -156,11 +156,11 @@ class Comparison(Runs):
 
     def write(self, folder: Path) -> None:
         lines = {
-            model: [figures.validation_curve(entry.facts["history"], "elapsed") for entry in runs]
+            model: [plots.validation_curve(entry.facts["history"], "elapsed") for entry in runs]
             for model, runs in self.ended.items()
         }
         metric = self.entries[0].settings["valid_metric"]
-        curves = figures.curves(
+        curves = plots.curves(
             "Validation accuracy against wall time", "seconds", metric, lines, "log"
         )
         has_curves = any(xs for runs in lines.values() for xs, _ in runs)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from nlgcl_recbole.host import properties
-from nlgcl_recbole.host.schema import RANKING_METRICS
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.schema import RANKING_METRICS
 from nlgcl_recbole.training.stopping import sign_of
 
 _SPELLING = {name.lower(): name for name in RANKING_METRICS}

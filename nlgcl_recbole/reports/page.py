@@ -10,7 +10,7 @@ from jinja2 import Template
 from matplotlib.figure import Figure
 
 from nlgcl_recbole.reports.tables import Table
-from nlgcl_recbole.serving.files import replacing_all
+from nlgcl_recbole.store.files import replacing_all
 
 
 def rendered(figure: Figure, kind: str) -> bytes:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nlgcl_recbole.reports import figures
+from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import about, metrics_table
 from nlgcl_recbole.reports.page import page
 from nlgcl_recbole.reports.tables import Table
@@ -17,7 +17,7 @@ def run_report(result: Mapping[str, Any]) -> str:
         f"{', where the time limit ended the training' if result['capped'] else ''}. "
         f"The metrics are those of {result['metrics_from']}.",
     ]
-    curves = figures.learning_curves(history, config["valid_metric"])
+    curves = plots.learning_curves(history, config["valid_metric"])
     settings = Table(
         "Settings", ["Key", "Value"], [[key, str(value)] for key, value in config.items()]
     )

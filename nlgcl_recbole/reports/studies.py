@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlgcl_recbole.reports import study_figures
+from nlgcl_recbole.reports import study_plots
 from nlgcl_recbole.reports.entries import (
     Entry,
     Runs,
@@ -125,7 +125,7 @@ class Study(Runs):
         return tables
 
     def write(self, folder: Path) -> None:
-        figure = getattr(study_figures, self.design["figure"])(self) if self.ended else None
+        figure = getattr(study_plots, self.design["figure"])(self) if self.ended else None
         blocks = [figure, *self.tables] if figure else self.tables
         contents: dict[str, str | bytes | None] = {"results.csv": self.results.to_csv(index=False)}
         contents |= {

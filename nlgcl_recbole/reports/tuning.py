@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from nlgcl_recbole.reports import figures
+from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import Entry, about, failure, metrics_table, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import BEST, Cell, Table
@@ -85,7 +85,7 @@ class Tuning:
         ]
         numbers, scores = [n for n, _ in ended], [score for _, score in ended]
         so_far = list(accumulate(scores, max if self.sign > 0 else min))
-        figure = figures.curves(
+        figure = plots.curves(
             "The search, and its best so far",
             "trial",
             f"valid {self.metric}",

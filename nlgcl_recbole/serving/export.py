@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from nlgcl_recbole.serving.files import refuse_foreign, replacing_all
+from nlgcl_recbole.store.files import refuse_foreign, replacing_all
 
 _ENDINGS = "s.parquet", "_ids.npy", "_vectors.npy"
 _MARK = {b"kind": b"nlgcl-recbole export"}

@@ -12,8 +12,10 @@ from uuid import UUID
 
 import pandas as pd
 
-from nlgcl_recbole.data.columns import listing
-from nlgcl_recbole.data.sources import (
+from nlgcl_recbole.console import console
+from nlgcl_recbole.data.id_map import IdMap
+from nlgcl_recbole.data.readers.columns import listing
+from nlgcl_recbole.data.readers.sources import (
     STDIN,
     Tables,
     TableSource,
@@ -21,13 +23,11 @@ from nlgcl_recbole.data.sources import (
     looks_like_file,
     table_sources,
 )
-from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.serving.ids import IdMap
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.serving.known import Known, Matched, is_there
 
 if TYPE_CHECKING:
-    from nlgcl_recbole.host.schema import TableSettings
+    from nlgcl_recbole.settings.schema import TableSettings
 
 # An id; text as it is typed after a flag; a `Path`; a table or a column; or any list of ids.
 Ids: TypeAlias = Any
@@ -158,7 +158,7 @@ class Inputs:
 
     def _settings(self, role: str | None) -> "TableSettings":
         """For a list of users or of items, or else for the pairs."""
-        from nlgcl_recbole.host.settings import table_options
+        from nlgcl_recbole.settings.resolving import table_options
 
         given = table_options(self.options)
         ignored = _LAYOUT_OPTIONS if role and self.has_pairs else set()
@@ -176,14 +176,14 @@ class Inputs:
 
     def pairs(self, tables: Tables, flag: str) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The interactions; and the pairs that a rating, a label or a quantity rules out."""
-        from nlgcl_recbole.data.interactions import Account, read_interactions
+        from nlgcl_recbole.data.readers.rows import LoadReport, read_interactions
 
-        sources, account = table_sources(tables, flag), Account()
+        sources, report = table_sources(tables, flag), LoadReport()
         has_path = self._note(sources)
-        pairs = read_interactions(sources, self._settings(None), account)
-        if account.dropped or has_path:
-            console.print("\n".join(account.lines()))
-        return pairs, account.filtered[0]
+        pairs = read_interactions(sources, self._settings(None), report)
+        if report.dropped or has_path:
+            console.print("\n".join(report.lines()))
+        return pairs, report.filtered[0]
 
     def ids(self, ids: Ids, flag: str, *maps: IdMap) -> list[str] | None:
         """Distinct, and spelled as in `maps`. It says how many match; a filter keeps only those.
@@ -221,7 +221,7 @@ class Inputs:
         return list(compress(names, names.values()) if flag in _FILTERS else names)
 
     def _read(self, source: TableSource, flag: str, known: Known) -> list[str]:
-        from nlgcl_recbole.data.id_lists import read_ids
+        from nlgcl_recbole.data.readers.id_lists import read_ids
 
         self._note([source])
         role = "user" if flag == "users" else "item"

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from nlgcl_recbole.data.id_map import IdMap
 from nlgcl_recbole.data.ids import as_id
-from nlgcl_recbole.data.sources import looks_like_file
-from nlgcl_recbole.serving.ids import IdMap
+from nlgcl_recbole.data.readers.sources import looks_like_file
 
 # Ids in the order given, and whether each is known.
 Matched: TypeAlias = dict[str, bool]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from nlgcl_recbole.serving.ids import IdMap
+from nlgcl_recbole.data.id_map import IdMap
 
 RECOMMENDED = ("user_id", "item_id", "rank", "score")
 SIMILAR = ("item_id", "similar_item_id", "rank", "score")

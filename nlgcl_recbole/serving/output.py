@@ -11,10 +11,10 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.csv
 
-from nlgcl_recbole.host import arguments
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.serving.earlier import Kind
-from nlgcl_recbole.serving.files import refuse_foreign, replacing
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.store.files import refuse_foreign, replacing
 
 _SHEET_ROWS, _CELL_LENGTH = 1_048_576, 32_767
 

@@ -11,12 +11,12 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from nlgcl_recbole.data.columns import listing
-from nlgcl_recbole.host.console import console
-from nlgcl_recbole.host.errors import UserError
+from nlgcl_recbole.console import console
+from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
+from nlgcl_recbole.data.readers.columns import listing
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.topk import Ranker
-from nlgcl_recbole.serving.ids import IdMap, pairs_by_id
 from nlgcl_recbole.serving.lists import Lists
 from nlgcl_recbole.serving.vectors import Vectors
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlgcl_recbole.data.sources import Tables
-from nlgcl_recbole.host import arguments
-from nlgcl_recbole.host.console import console
+from nlgcl_recbole.console import console
+from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.serving.earlier import NEIGHBOURS, RECOMMENDATIONS
 from nlgcl_recbole.serving.export import export_vectors
-from nlgcl_recbole.serving.folder import RunFolder
 from nlgcl_recbole.serving.inputs import Ids, Inputs
 from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR, Lists, to_frame
 from nlgcl_recbole.serving.output import Output
 from nlgcl_recbole.serving.recommender import Recommender
-from nlgcl_recbole.serving.saved import SavedModel
 from nlgcl_recbole.serving.vectors import Vectors
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.store.run_folder import RunFolder
+from nlgcl_recbole.store.saved_model import SavedModel
 
 
 class Run:

@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 import scipy.sparse as sp
 
-from nlgcl_recbole.ops.folding import folded, only_items
-from nlgcl_recbole.serving.saved import SavedModel
+from nlgcl_recbole.scoring.fold_in import folded, only_items
+from nlgcl_recbole.store.saved_model import SavedModel
 
 
 class Vectors:

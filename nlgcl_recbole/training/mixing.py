@@ -8,7 +8,7 @@ from torch import Tensor
 
 from nlgcl_recbole.models import NLGCL
 from nlgcl_recbole.models.mix import Layers
-from nlgcl_recbole.training.evaluator import Evaluator
+from nlgcl_recbole.scoring.evaluator import Evaluator
 
 CANDIDATES = 50
 _MOST_USERS, _NEWTON_STEPS = 3000, 3

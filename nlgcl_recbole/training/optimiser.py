@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from nlgcl_recbole.host.schema import TrainingSettings
 from nlgcl_recbole.models import GeneralGraphRecommender
 from nlgcl_recbole.ops.interface import AdamStep
+from nlgcl_recbole.settings.schema import TrainingSettings
 
 _TORCH_LEARNERS = {"adamw": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
 

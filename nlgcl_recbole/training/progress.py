@@ -5,7 +5,7 @@ from typing import Self
 
 from rich.progress import TextColumn
 
-from nlgcl_recbole.host.console import console, progress_bar
+from nlgcl_recbole.console import console, progress_bar
 
 
 class TrainingProgress:

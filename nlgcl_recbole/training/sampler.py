@@ -11,17 +11,17 @@ import scipy.sparse as sp
 import torch
 from recbole.data.interaction import Interaction
 
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.schema import NegativeSampling, TrainingSettings
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models import GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
+from nlgcl_recbole.settings.schema import NegativeSampling, TrainingSettings
 
 Array = Any
 _CPU = torch.device("cpu")
 
 
 def _placed(array: np.ndarray, device: torch.device) -> Array:
-    return array if devices.is_host(device) else torch.from_numpy(array).to(device)
+    return array if devices.is_cpu(device) else torch.from_numpy(array).to(device)
 
 
 class _DeviceGenerator:
@@ -71,7 +71,7 @@ class UnseenItems:
         seen_before = seen_before[:0].copy() if self.uniform else seen_before
         tables = ends, seen_before, row_start, self.room, offset, unseen_before
         self._tables = [_placed(table, device) for table in tables]
-        self._search: Any = (np if devices.is_host(device) else torch).searchsorted
+        self._search: Any = (np if devices.is_cpu(device) else torch).searchsorted
 
     def draw(self, users: Array, rng: Any) -> Array:
         ends, seen_before, row_start, room, offset, unseen_before = self._tables
@@ -110,13 +110,13 @@ class Batches:
     def epoch(self, seed: int, number: int) -> Iterator[Interaction]:
         """The same seed and number give the same draws, so a resumed run needs no state here."""
         model, times = self.model, self.args.sample_num
-        is_host, seeded = devices.is_host(model.device), np.random.default_rng([seed, number])
-        rng = seeded if is_host else _DeviceGenerator(seeded, model.device)
+        is_cpu, seeded = devices.is_cpu(model.device), np.random.default_rng([seed, number])
+        rng = seeded if is_cpu else _DeviceGenerator(seeded, model.device)
         epoch = rng.permutation(self.keys) if self.shuffle else self.keys
         for start in range(0, len(epoch), self.pairs_per_batch):
             keys = epoch[start : start + self.pairs_per_batch]
             # The loss does not depend on a batch's order, and a CPU looks sorted users up faster.
-            keys = np.sort(keys).repeat(times) if is_host else keys.repeat(times)
+            keys = np.sort(keys).repeat(times) if is_cpu else keys.repeat(times)
             users = keys >> 32
             fields = model.USER_ID, model.ITEM_ID, model.NEG_ITEM_ID
             yield self._interaction(fields, users, keys & 0xFFFFFFFF, self._negatives(users, rng))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from recbole.evaluator import smaller_metrics
 
-from nlgcl_recbole.host.errors import UserError
-from nlgcl_recbole.host.schema import TrainingSettings
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.settings.schema import TrainingSettings
 
 # Healthy losses fall from their first value. Adam's bounded steps rarely reach infinity.
 _EXPLOSION = 30

@@ -15,24 +15,24 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.host.config import torch_threads
 from nlgcl_recbole.models import NLGCL, GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
+from nlgcl_recbole.scoring.evaluator import Evaluator
+from nlgcl_recbole.settings.recbole_config import torch_threads
 from nlgcl_recbole.training import mixing
-from nlgcl_recbole.training.course import Course, Validator
-from nlgcl_recbole.training.evaluator import Evaluator
+from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.fold_in import fold_in_table
+from nlgcl_recbole.training.initialisation import add_smooth_start
 from nlgcl_recbole.training.optimiser import WeightAverage, build_optimiser
 from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.sampler import Batches
-from nlgcl_recbole.training.start import add_smooth_start
 from nlgcl_recbole.training.stopping import DivergenceGuard
 
 # Reading a loss makes the host wait for a GPU, so there it is done between runs of steps.
 _STEPS_A_READING = 16
 
 
-class Trainer(Course):
+class Trainer(BaseTrainer):
     model: GeneralGraphRecommender
 
     def __init__(
@@ -132,7 +132,7 @@ class Trainer(Course):
         losses: list[float] = []
         total, started = self.steps + left, time.perf_counter()
         steps = map(self.step, islice(batches.epoch(self.seed, self.epoch), left))
-        run = 1 if devices.is_host(self.model.device) else _STEPS_A_READING
+        run = 1 if devices.is_cpu(self.model.device) else _STEPS_A_READING
         while unread := list(islice(steps, run)):
             read = torch.stack(unread).tolist()
             previous, started = started, time.perf_counter()

@@ -1,0 +1,1 @@
+"""Repairs of RecBole and other libraries on today's stack."""

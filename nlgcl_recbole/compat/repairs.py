@@ -1,0 +1,205 @@
+"""What RecBole needs to run on today's libraries. Each repair acts only where it is needed."""
+
+import importlib
+import sys
+from collections.abc import Callable
+from functools import partial, wraps
+from importlib.util import find_spec
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from nlgcl_recbole.console import console
+
+
+def restore_numpy_aliases() -> None:
+    """RecBole's metrics use `np.float` and its kin, which NumPy removed."""
+    aliases = {"bool": np.bool_, "int": np.int_, "float": np.float64, "complex": np.complex128}
+    aliases |= {"object": np.object_, "str": np.str_, "long": np.int_, "unicode": np.str_}
+    for name, value in aliases.items():
+        if name not in vars(np):
+            setattr(np, name, value)
+
+
+def repair_recbole() -> None:
+    """Make RecBole's own entry points work. Calling it again changes nothing."""
+    repair_models()
+    _import_quick_start()
+    _trust_own_checkpoints()
+    _repair_exhaustive_search()
+    _repair_collector()
+    _allow_few_items()
+
+
+def repair_models() -> None:
+    """Make RecBole's own models work."""
+    repair_config()
+    _restore_dok_update()
+
+
+def repair_config() -> None:
+    """`Config` makes its aliases from `np.float_` and others that NumPy 2 removed."""
+    from recbole.config import Config
+
+    restore_numpy_aliases()
+    if "float_" not in vars(np):
+        Config.compatibility_settings = lambda self: None
+
+
+def _restore_dok_update() -> None:
+    """LightGCN, NGCF and NCL fill their graph through a private method that SciPy removed."""
+    from scipy.sparse import dok_matrix
+
+    if not hasattr(dok_matrix, "_update"):
+        dok_matrix._update = lambda self, entries: self._dict.update(entries)
+
+
+def _import_quick_start() -> None:
+    """`quick_start` imports Ray, which may be absent, or 2.6, which fails under NumPy 2.
+
+    It needs only `tune.report`, and a current Ray refuses that call outside a trial.
+    """
+    _import_with_stand_in("recbole.quick_start", "ray", tune=SimpleNamespace(report=_report_to_ray))
+
+
+def defer_scikit_learn() -> None:
+    """RecBole imports it for three rating metrics, which takes a second and 50 MiB."""
+
+    def call(name: str, *args: Any, **kwargs: Any) -> Any:
+        return getattr(importlib.import_module("sklearn.metrics"), name)(*args, **kwargs)
+
+    late = {n: partial(call, n) for n in ("auc", "mean_absolute_error", "mean_squared_error")}
+    _import_with_stand_in("recbole.evaluator", "sklearn.metrics", **late)
+
+
+def _import_with_stand_in(module: str, dependency: str, **names: Any) -> None:
+    if module in sys.modules:
+        return
+    real = sys.modules.get(dependency)
+    sys.modules[dependency] = ModuleType(dependency)
+    vars(sys.modules[dependency]).update(names)
+    try:
+        importlib.import_module(module)
+    finally:
+        del sys.modules[dependency]
+        if real:
+            sys.modules[dependency] = real
+
+
+def _report_to_ray(**metrics: float) -> None:
+    tune = sys.modules.get("ray.tune")
+    if tune and not hasattr(tune, "get_context"):
+        tune.report(**metrics)
+    elif tune and tune.get_context().get_trial_id():
+        tune.report(metrics)
+
+
+class _Patched:
+    """A module with some names replaced, as seen from one other module only."""
+
+    def __init__(self, module: Any, **replaced: Any) -> None:
+        self.__dict__ |= {"_module": module, **replaced}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._module, name)
+
+
+def _trust_own_checkpoints() -> None:
+    """RecBole pickles its `Config` into checkpoints, which `torch.load` now refuses by default.
+
+    Only RecBole's own loading changes: `torch.load` stays safe for the rest of the process.
+    """
+    import recbole.quick_start
+    import recbole.trainer.trainer
+    import torch
+
+    if isinstance(recbole.trainer.trainer.torch, _Patched):
+        return
+    load = partial(torch.load, weights_only=False)
+    recbole.trainer.trainer.torch = _Patched(torch, load=load)
+    stock = recbole.quick_start.load_data_and_model
+
+    # This function imports torch in its body, so the swap lasts for the call.
+    @wraps(stock)
+    def load_data_and_model(model_file: Any) -> Any:
+        safe, torch.load = torch.load, load
+        try:
+            return stock(model_file)
+        finally:
+            torch.load = safe
+
+    _rebind(stock, load_data_and_model)
+
+
+def _rebind(old: Callable[..., Any], new: Callable[..., Any]) -> None:
+    """Reach the modules that imported a function by name before it was repaired."""
+    for module in list(sys.modules.values()):
+        if isinstance(module, ModuleType) and vars(module).get(old.__name__) is old:
+            setattr(module, old.__name__, new)
+
+
+def _repair_exhaustive_search() -> None:
+    """The search hands hyperopt a `RandomState`; from 0.2.7 on it expects a `Generator`."""
+    from importlib.metadata import version
+
+    from recbole.trainer import hyper_tuning
+
+    if find_spec("hyperopt") and tuple(map(int, version("hyperopt").split(".")[:3])) >= (0, 2, 7):
+        random = _Patched(np.random, RandomState=np.random.default_rng)
+        hyper_tuning.np = _Patched(np, random=random)
+
+
+def _repair_collector() -> None:
+    """1.2.1 calls `.cpu()` on the counts that ItemCoverage and its kin need, as if tensors."""
+    import recbole
+    from recbole.evaluator import Collector
+
+    stock = Collector.get_data_struct
+    if recbole.__version__ != "1.2.1" or hasattr(stock, "__wrapped__"):
+        return
+
+    @wraps(stock)
+    def get_data_struct(self: Any) -> Any:
+        held = self.data_struct._data_dict
+        counts = {key: held.pop(key) for key in list(held) if not hasattr(held[key], "cpu")}
+        collected = stock(self)
+        for entries in (held, collected._data_dict):
+            entries.update(counts)
+        return collected
+
+    Collector.get_data_struct = get_data_struct
+
+
+def _allow_few_items() -> None:
+    """The collector asks torch for the best `k` items, even where there are fewer."""
+    from recbole.evaluator import Collector
+    from torch.nn.functional import pad
+
+    stock = Collector.eval_batch_collect
+    if hasattr(stock, "__wrapped__"):
+        return
+
+    @wraps(stock)
+    def eval_batch_collect(self: Any, scores_tensor: Any, *args: Any, **kwargs: Any) -> None:
+        n_items = scores_tensor.shape[-1]
+        is_ranked = self.register.need("rec.topk") or self.register.need("rec.items")
+        if not is_ranked or n_items >= max(self.topk):
+            return stock(self, scores_tensor, *args, **kwargs)
+        stock(
+            self, pad(scores_tensor, (0, max(self.topk) - n_items), value=-np.inf), *args, **kwargs
+        )
+        if "rec.items" in self.data_struct:
+            # A list that has run out ends in the padding id, as our own do.
+            lists = self.data_struct.get("rec.items")
+            lists[lists >= n_items] = 0
+        return None
+
+    Collector.eval_batch_collect = eval_batch_collect
+
+
+def capped_clusters(wanted: int, points: int, side: str) -> int:
+    """k-means raises when it has fewer points than centres, as NCL's 1000 have on ML-100K."""
+    if wanted > points:
+        console.print(f"num_clusters is {wanted:,}, and is capped at the {points:,} {side}.")
+    return min(wanted, points)

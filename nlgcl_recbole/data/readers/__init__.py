@@ -1,0 +1,1 @@
+"""From users' files and objects to columns of ids, times and outcomes."""

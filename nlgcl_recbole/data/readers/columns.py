@@ -1,0 +1,171 @@
+"""Which column of a table holds the user, the item, the rating, the time and the outcome."""
+
+import re
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.schema import TableSettings
+
+_ATOMIC_TYPES = ("token", "float", "token_seq", "float_seq")
+_LONGEST_NAME = 200
+NO_COLUMN = "none"
+# Before the name in `--label_col`, for a column in which yes means no interaction.
+NOT = "not:"
+NO_HEADER = (
+    "If the file has no header, name its columns in order, as in --columns user,item,_,time; "
+    "or give --columns user,items if each line is a user with that user's items."
+)
+
+
+def field_name(cell: str) -> str:
+    """A header cell without its spaces, or the type that atomic files append."""
+    name, _, kind = cell.strip().rpartition(":")
+    return name.strip() if kind.lower() in _ATOMIC_TYPES else cell.strip()
+
+
+def is_atomic(header: Sequence[str]) -> bool:
+    return all(field_name(cell) != cell.strip() for cell in header)
+
+
+@lru_cache(4096)
+def _folded(cell: str) -> str:
+    return "".join(filter(str.isalnum, field_name(cell).casefold()))
+
+
+def folded(cell: str) -> str:
+    return _folded(cell[:_LONGEST_NAME])
+
+
+@cache
+def _usual_names() -> dict[str, Any]:
+    names = properties.ours("columns")
+    forms = ("{}", "is{}", "has{}", "was{}", "did{}", "would{}", "{}flag", "{}ind", "{}yn")
+    names["label"] = [[form.format(n) for n in tier for form in forms] for tier in names["label"]]
+    return names
+
+
+def tiers(header: Sequence[str], kind: str) -> list[list[int]]:
+    """For each list of `columns.yaml` under `kind`, the columns that it names."""
+    names = [folded(cell) for cell in header]
+    return [[n for n, name in enumerate(names) if name in tier] for tier in _usual_names()[kind]]
+
+
+def is_a(name: str, kind: str) -> bool:
+    return any(tiers([name], kind))
+
+
+def _words(name: str) -> list[str]:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name[:_LONGEST_NAME]))
+    return [word.lower() for word in words]
+
+
+def hints_at(name: str, role: str) -> bool:
+    """Whether a word of the name speaks of a `label` or a `quantity`."""
+    words, pattern = _words(name), _usual_names()["hints"][role]
+    # A review whose purchase is not verified is a review all the same.
+    if "verified" in words or "id" in words:
+        return False
+    is_named = is_a(name, role) or (role == "label" and words == ["y"])
+    return is_named or any(re.fullmatch(pattern, word, re.VERBOSE) for word in words)
+
+
+def chosen_name(settings: TableSettings, role: str) -> str | None:
+    chosen: str | None = getattr(settings, f"{role}_col")
+    return chosen.removeprefix(NOT) if chosen and role == "label" else chosen
+
+
+def named(header: Sequence[str], name: str) -> list[int]:
+    exact = [index for index, cell in enumerate(header) if field_name(cell) == field_name(name)]
+    loose = [index for index, cell in enumerate(header) if folded(cell) == folded(name) != ""]
+    return exact or loose
+
+
+def candidates(header: Sequence[str], role: str, settings: TableSettings) -> list[int]:
+    chosen = chosen_name(settings, role)
+    if chosen is not None and (
+        (found := named(header, chosen)) or settings.insists_on(f"{role}_col")
+    ):
+        return found
+    # An atomic file that uses RecBole's own field name leaves no doubt.
+    if is_atomic(header) and (found := named(header, _usual_names()[role][0][0])):
+        return found
+    return next(filter(None, tiers(header, role)), [])
+
+
+def names_all(header: Sequence[str], roles: Sequence[str], settings: TableSettings) -> bool:
+    return all(candidates(header, role, settings) for role in roles)
+
+
+def shown(value: object) -> str:
+    return repr(value[:57] + "..." if isinstance(value, str) and len(value) >= 60 else value)
+
+
+def listing(names: Iterable[str]) -> str:
+    listed = list(names)
+    more = f" and {len(listed) - 40} more" if len(listed) > 40 else ""
+    return ", ".join(map(shown, listed[:40])) + more
+
+
+def find(
+    table: str, header: Sequence[str], role: str, settings: TableSettings, *, required: bool
+) -> int | None:
+    """The column that plays `role`. `--ROLE_col none` says that no column does."""
+    chosen, flag = chosen_name(settings, role), f"--{role}_col"
+    if chosen == NO_COLUMN and not required:
+        return None
+    found = candidates(header, role, settings)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UserError(
+            f"{table}: more than one column could be the {role}: "
+            f"{listing(header[index] for index in found)}. Choose one with {flag}."
+        )
+    is_insisted = settings.insists_on(f"{role}_col")
+    if not (required or is_insisted):
+        return None
+    advice = [] if is_insisted else [f"Name it with {flag}."]
+    if role in ("user", "item"):
+        advice.append(NO_HEADER)
+    if role == "time":
+        advice.append("A date and its time of day are given as --time_col DATE,TIME.")
+    if len(header) == 1:
+        advice.append("If this is several columns, give --field_separator.")
+    if "\ufffd" in "".join(header):
+        advice.append("The header is not valid text: give --encoding, such as cp1252.")
+    lack = f"column {chosen!r} ({flag})" if is_insisted else f"{role} column that is known by name"
+    raise UserError(" ".join([f"{table} has no {lack}. It has {listing(header)}.", *advice]))
+
+
+def refuse_session_for_person(
+    table: str, header: Sequence[str], user: int, used: Iterable[int]
+) -> None:
+    """`used` are the columns that have a role."""
+    if not is_a(header[user], "session"):
+        return
+    kinds, used = ("not_a_person", "item", "rating", "label"), set(used)
+    unknown = [
+        name
+        for index, name in enumerate(header)
+        if index not in used and folded(name) and not may_hold_times(name)
+        if not any(is_a(name, kind) for kind in kinds)
+    ]
+    if unknown:
+        raise UserError(
+            f"{table}: {header[user]!r} is a session, and another column may be the person: "
+            f"{listing(unknown)}. Name the person with --user_col, or give --user_col "
+            f"{field_name(header[user])!r} to take each session for a user."
+        )
+
+
+def may_hold_times(name: str) -> bool:
+    usual = {"ts", "at", "dt", "on", "when", "epoch", "unix", "utc", "ms", "millis"}
+    return (
+        not usual.isdisjoint(_words(name))
+        or is_a(name, "time")
+        or is_a(name, "clock")
+        or bool(re.search("time|(?<!candi)date|stamp|^created$", folded(name)))
+    )

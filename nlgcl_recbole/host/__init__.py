@@ -1,1 +1,0 @@
-"""Settings and their checks, registration with RecBole, and its repairs."""

@@ -1,0 +1,1 @@
+"""One file for each model that NLGCL is compared with."""

@@ -1,0 +1,50 @@
+"""BIGCF (Zhang et al., SIGIR 2024), in its authors' full-sample version."""
+
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from torch import Tensor
+
+from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender, Term
+from nlgcl_recbole.models.baselines.intents import Intents
+from nlgcl_recbole.settings.model_schemas import BIGCFSettings
+
+
+class BIGCF(ContrastiveRecommender):
+    """Intents set the spread of each node's vector. `NCE(X, Y)` is `mean_r nce(X_r, Y_r, Y)`.
+
+        M = E¹ + … + Eᴸ        T = intent(M)        Z = M + T ⊙ ε,  ε ~ N(0, 1)
+        CL   = NCE(Z[U], Z[I]) + Σ_{X∈{Z,T}} NCE(X[U], X[U]) + NCE(X[I], X[I])
+        loss = BPR_mean + reg_weight · (REG(E⁰) + (‖C_u‖² + ‖C_i‖²) / 2d) + ssl_reg · CL
+
+    Evaluation scores with `M`.
+    """
+
+    settings: BIGCFSettings
+    loss_settings = "smooth_start", "reg_weight", "temp and ssl_reg"
+    arrays_a_layer = 7
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.intents = Intents(
+            self.settings.embedding_size, self.settings.n_intents, self.initialise
+        )
+
+    def readout(self) -> Tensor:
+        layers = self.propagate().layers
+        return sum(layers[2:], layers[1])
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
+        settings, batch = self.settings, self.batch(interaction, compact=True)
+        first, *layers = self.propagate(batch.nodes).layers
+        centre = sum(layers[1:], layers[0])
+        spread = self.intents(centre, int(batch.users.max()) + 1)
+        final = torch.addcmul(centre, spread, torch.randn_like(centre))
+
+        apart = [Term(ids, ids, settings.ssl_reg) for ids in (batch.users, batch.items)]
+        together = Term(batch.users, batch.items, settings.ssl_reg, batch.items)
+        contrast = self.info_nce(final, final, [together, *apart], settings.temp)
+        contrast = contrast + self.info_nce(spread, spread, apart, settings.temp)
+        centres = settings.reg_weight * self.intents.squares() / (2 * settings.embedding_size)
+        return self.bpr_mean(final, batch), self.penalty(first, batch) + centres, contrast

@@ -1,0 +1,70 @@
+"""DCCF (Ren et al., SIGIR 2023): its authors' model, with RecBole's sampler."""
+
+from collections.abc import Iterator
+
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
+from nlgcl_recbole.models.baselines.intents import Intents
+from nlgcl_recbole.settings.model_schemas import DCCFSettings
+
+
+class DCCF(ContrastiveRecommender):
+    """Four views a layer. `W(X)` weighs each edge by `(1 + cos(x_v, x_w)) / 2`, in rows of sum 1.
+
+    N = Â Eˡ⁻¹        T = intent(Eˡ⁻¹)        P = W(N) Eˡ⁻¹        Q = W(T) Eˡ⁻¹
+    Eˡ = Eˡ⁻¹ + N + T + P + Q                 Z = E⁰ + … + Eᴸ
+    CL = Σ_l Σ_{V∈{T,P,Q}} mean over the batch's distinct users of nce(n_u, v_u, their V)
+         + likewise for items
+    loss = BPR_mean + 2n · emb_reg · REG(E⁰) + cen_reg · (‖C_u‖² + ‖C_i‖²) + ssl_reg · CL
+    """
+
+    settings: DCCFSettings
+    loss_settings = "smooth_start", "emb_reg", "cen_reg", "temp and ssl_reg"
+    initialise = staticmethod(nn.init.xavier_normal_)
+    arrays_a_layer, is_dense = 40, True
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.intents = Intents(
+            self.settings.embedding_size, self.settings.n_intents, self.initialise
+        )
+
+    def _reweighted(self, features: Tensor, x: Tensor) -> Tensor:
+        """`W(features) x`."""
+        graph = self.graph
+        users, items = graph.pairs(x.device)
+        likeness = (1 + self.ops.pair_scores(normalize(features), users, items)) / 2
+        mirrored = likeness.index_select(0, graph.mirror(x.device)[graph.n_pairs :])
+        totals = x.new_zeros(len(x)).index_add(0, users, likeness).index_add(0, items, likeness)
+        summed = self.ops.product(graph, x, torch.cat([likeness, mirrored]))
+        return summed / totals.clamp(min=1e-12)[:, None]
+
+    def _layers(self, layer: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
+        """Each `Eˡ` after the first, with its `N`, `T`, `P` and `Q`."""
+        for _ in range(self.settings.n_layers):
+            views = [self.ops.product(self.graph, layer), self.intents(layer, self.n_users)]
+            views += [self._reweighted(features, layer) for features in views]
+            layer = sum(views, layer)
+            yield layer, views
+
+    def readout(self) -> Tensor:
+        first = torch.cat(self.tables)
+        return sum((layer for layer, _ in self._layers(first)), first)
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        settings, batch = self.settings, self.batch(interaction, compact=False)
+        first = final = torch.cat(self.tables)
+        terms, contrast = self.within(batch, settings.ssl_reg), first.new_zeros(())
+        for layer, (near, *others) in self._layers(first):
+            final = final + layer
+            for other in others:
+                contrast = contrast + self.info_nce(near, other, terms, settings.temp)
+        penalty = self.penalty(first, batch, 2 * self.summed(batch) * settings.emb_reg)
+        centres = settings.cen_reg * self.intents.squares()
+        return self.bpr_mean(final, batch), penalty, centres, contrast

@@ -1,0 +1,54 @@
+"""IMP-GCN (Liu et al., WWW 2021), with the recurrence of its authors' code."""
+
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from torch import Tensor
+from torch.nn.functional import dropout, leaky_relu
+
+from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.settings.model_schemas import IMPGCNSettings
+
+
+class IMPGCN(GeneralGraphRecommender):
+    """Propagation within groups of users. `Â_s` is the part of `Â` at the users of group `s`.
+
+        F = dropout(LeakyReLU_0.2((E⁰ + Â E⁰) W₁ + b₁), 0.4)      group(u) = argmax (F W₂ + b₂)[u]
+        E¹ = Â E⁰;  from X_s = E⁰, for l ≥ 2:   Y_s = Â_s X_s,   X_s ← X_s + Y_s,   Eˡ = Â Σ_s Y_s
+        Z = mean(E⁰, …, Eᴸ)        loss = BPR_mean + reg_weight · REG(E⁰)
+
+    The argmax passes no gradient, so `W` and `b` are fixed. Dropout is off in evaluation.
+    """
+
+    settings: IMPGCNSettings
+    arrays_a_layer = 11
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        width, groups = self.settings.embedding_size, self.settings.groups
+        shapes = {"w1": (width, width), "b1": (1, width), "w2": (width, groups), "b2": (1, groups)}
+        for name, shape in shapes.items():
+            self.register_buffer(name, self.initialise(torch.empty(shape)))
+
+    @torch.no_grad()
+    def groups(self, first: Tensor) -> Tensor:
+        fused = (first + self.ops.product(self.graph, first))[: self.n_users]
+        features = dropout(leaky_relu(fused @ self.w1 + self.b1, 0.2), 0.4, self.training)
+        return (features @ self.w2 + self.b2).argmax(1)
+
+    def readout(self) -> Tensor:
+        graph, depth, first = self.graph, self.settings.n_layers, torch.cat(self.tables)
+        group_of_pair = self.groups(first)[graph.pairs(first.device)[0]]
+        # A group's Y add up to X_s − E⁰, so one product with Â serves every layer.
+        gathered = (1 - self.settings.groups) * first
+        for group in range(self.settings.groups):
+            part, state = graph.keeping(group_of_pair == group, renormalise=False), first
+            for _ in range(depth - 1):
+                state = state + self.ops.product(part, state)
+            gathered = gathered + state
+        return (first + self.ops.product(graph, gathered)) / (depth + 1)
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
+        batch = self.batch(interaction, compact=False)
+        return self.bpr_mean(self.readout(), batch), self.penalty(torch.cat(self.tables), batch)

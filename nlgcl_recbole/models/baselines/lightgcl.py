@@ -1,0 +1,71 @@
+"""LightGCL (Cai et al., ICLR 2023), as RecBole-GNN defines it."""
+
+import scipy.sparse as sp
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from torch import Tensor
+
+from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
+from nlgcl_recbole.models.baselines.corruption import dropped_entries
+from nlgcl_recbole.ops.interface import Positives
+from nlgcl_recbole.settings.model_schemas import LightGCLSettings
+
+
+class LightGCL(ContrastiveRecommender):
+    """A contrast with propagation over `Ã`, which is `Â` with `R̃` cut to rank `q`.
+
+        Eˡ = drop(Â) Eˡ⁻¹        Z = E⁰ + … + Eᴸ        G = E⁰ + Ã (E⁰ + … + Eᴸ⁻¹)
+        t(v) = log Σ_{w of v's type} exp(g_v · z_w / temp) − clamp(g_v · z_v / temp, −5, 5)
+        loss = BPR_mean + lambda2 · ‖E⁰‖² + lambda1 · (mean_{u∈U} t(u) + mean_{i∈I} t(i))
+
+    The dot products are not normalised. Dropout is off in evaluation.
+    """
+
+    settings: LightGCLSettings
+    loss_settings = "smooth_start", "lambda2", "temp and lambda1"
+    arrays_a_layer = 8
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        from sklearn.utils.extmath import randomized_svd
+
+        super().__init__(config, dataset)
+        entries = self.graph.weights(torch.float32)[: self.graph.n_pairs].numpy()
+        matrix = sp.csr_array((entries, self.seen.indices, self.seen.indptr), self.seen.shape)
+        left, values, right = randomized_svd(matrix, self.settings.q, random_state=config["seed"])
+        for name, factor in (("user_factor", left * values), ("item_factor", right.T)):
+            self.register_buffer(name, torch.from_numpy(factor).contiguous(), persistent=False)
+
+    def _sums(self) -> tuple[Tensor, Tensor, Tensor]:
+        """`E⁰`, the sum of all layers but the last, and `Z`."""
+        first = total = layer = torch.cat(self.tables)
+        for _ in range(self.settings.n_layers):
+            entries = dropped_entries(self.graph, self.settings.dropout * self.training, layer)
+            layer = self.ops.product(self.graph, layer, entries)
+            earlier, total = total, total + layer
+        return first, earlier, total
+
+    def readout(self) -> Tensor:
+        return self._sums()[2]
+
+    def _low_rank(self, x: Tensor) -> Tensor:
+        (users, items), p, q = (
+            x.split([self.n_users, self.n_items]),
+            self.user_factor,
+            self.item_factor,
+        )
+        return torch.cat([p @ (q.T @ items), q @ (p.T @ users)])
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
+        settings, batch = self.settings, self.batch(interaction, compact=False)
+        first, earlier, final = self._sums()
+        view = first + self._low_rank(earlier)
+        terms = self.against_all(batch, settings.lambda1, settings.lambda1)
+        softmaxes = [self.softmax(term, final.dtype) for term in terms]
+        # The operation has no clamp, so the positives are taken here.
+        none = Positives(batch.users[:0], batch.users[:0], final.new_zeros(0))
+        contrast = self.ops.contrast(view, final, none, softmaxes, settings.temp, cosine=False)
+        own = ((view * final).sum(1) / settings.temp).clamp(-5, 5)
+        contrast = contrast - sum(own[s.anchors] @ s.weights for s in softmaxes)
+        return self.bpr_mean(final, batch), settings.lambda2 * first.square().sum(), contrast

@@ -1,0 +1,107 @@
+"""NCL (Lin et al., WWW 2022), as RecBole defines it."""
+
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from torch import Tensor
+
+from nlgcl_recbole.compat.repairs import capped_clusters
+from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender, Term
+from nlgcl_recbole.models.batch import Batch
+from nlgcl_recbole.settings.model_schemas import NCLSettings
+
+
+class NCL(ContrastiveRecommender):
+    """LightGCN, with a contrast of each node against itself `h = 2 · hyper_layers` layers on, and
+    against the centre of its cluster.
+
+        S_U  = mean_{u∈U} nce(eʰ_u, e⁰_u, E⁰ of all users)
+        P_U  = mean_{u∈U} nce(e⁰_u, u's centre, all users' centres)        S_I and P_I likewise
+        loss = BPR_mean + reg_weight · REG(E⁰)
+             + n · ssl_reg · (S_U + alpha · S_I) + n · proto_reg · (P_U + P_I)
+
+    `P` starts at epoch `warm_up_step`. The centres come from k-means on each table, every `m_step`
+    epochs.
+    """
+
+    settings: NCLSettings
+    loss_settings = "smooth_start", "reg_weight", "ssl_temp and ssl_reg", "proto_reg"
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        settings = self.settings
+        self.cluster_counts = [
+            capped_clusters(settings.num_clusters, count - 1, side)
+            for count, side in ((self.n_users, "users"), (self.n_items, "items"))
+        ]
+        # Buffers, so that a run resumes with the clusters that it had. −1 stands for none yet.
+        self.register_buffer(
+            "centres", torch.zeros(sum(self.cluster_counts), settings.embedding_size)
+        )
+        self.register_buffer("cluster", torch.full([self.graph.n_nodes], -1))
+
+    @property
+    def has_clusters(self) -> bool:
+        return bool(self.cluster[1] >= 0)
+
+    def begin_epoch(self, epoch: int) -> None:
+        settings = self.settings
+        is_due = epoch % settings.m_step == 0 or not self.has_clusters
+        if not (settings.proto_reg and epoch >= settings.warm_up_step and is_due):
+            return
+        sides = zip(
+            self.tables,
+            self.centres.split(self.cluster_counts),
+            self.cluster.split([self.n_users, self.n_items]),
+            (0, self.cluster_counts[0]),
+            strict=True,
+        )
+        for table, centres, cluster, offset in sides:
+            found, nearest = self._k_means(table[1:], len(centres))
+            centres.copy_(found)
+            cluster[1:] = nearest + offset
+
+    def _k_means(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        import faiss
+
+        points, before = rows.detach().float().cpu().numpy(), faiss.omp_get_max_threads()
+        steps, seed = self.settings.kmeans_steps, int(torch.randint(1 << 31, ()))
+        means = faiss.Kmeans(
+            rows.shape[1], count, niter=steps, seed=seed, min_points_per_centroid=1
+        )
+        faiss.omp_set_num_threads(self.threads)
+        try:
+            means.train(points)
+            return torch.from_numpy(means.centroids), torch.from_numpy(means.assign(points)[1])
+        finally:
+            faiss.omp_set_num_threads(before)
+
+    def _prototypes(self, first: Tensor, batch: Batch) -> Tensor:
+        if not self.has_clusters:
+            return first.new_zeros(())
+        cluster = self.cluster if batch.nodes is None else self.cluster[batch.nodes]
+        pools = torch.arange(len(self.centres), device=first.device).split(self.cluster_counts)
+        weight = self.summed(batch) * self.settings.proto_reg
+        sides = zip((batch.users, batch.items), pools, strict=True)
+        terms = [Term(ids, pool, weight, cluster[ids]) for ids, pool in sides]
+        return self.info_nce(first, self.centres, terms, self.settings.ssl_temp)
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        settings, depth, hops = (
+            self.settings,
+            self.settings.n_layers,
+            2 * self.settings.hyper_layers,
+        )
+        batch = self.batch(interaction, compact=settings.cl_candidates is not None)
+        layers, final = self.ops.propagate(self.graph, self.tables, max(depth, hops), batch.nodes)
+        if hops > depth:
+            final = sum(layers[1 : depth + 1], layers[0]) / (depth + 1)
+        weight = self.summed(batch) * settings.ssl_reg
+        terms = self.against_all(batch, weight, weight * settings.alpha)
+        return (
+            self.bpr_mean(final, batch),
+            self.penalty(layers[0], batch),
+            self.info_nce(layers[hops], layers[0], terms, settings.ssl_temp),
+            self._prototypes(layers[0], batch),
+        )

@@ -1,0 +1,60 @@
+"""NGCF (Wang et al., SIGIR 2019), as RecBole defines it."""
+
+from itertools import pairwise
+
+import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
+from recbole.data.interaction import Interaction
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, normalize
+
+from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.baselines.corruption import dropped_entries
+from nlgcl_recbole.settings.model_schemas import NGCFSettings
+
+
+class NGCF(GeneralGraphRecommender):
+    """Propagation with two affine maps a layer.
+
+        M  = Â Eˡ⁻¹
+        H  = LeakyReLU_0.2((M + Eˡ⁻¹) W₁ˡ + b₁ˡ + (M ⊙ Eˡ⁻¹) W₂ˡ + b₂ˡ)
+        Eˡ = unit rows of dropout(H, message_dropout)
+        Z  = [E⁰ | … | Eᴸ]        loss = BPR_mean + reg_weight · REG(Z)
+
+    `node_dropout` drops entries of `Â`, once a step. Neither dropout acts in evaluation.
+    """
+
+    settings: NGCFSettings
+    initialise = staticmethod(nn.init.xavier_normal_)
+    arrays_a_layer, is_dense = 26, True
+
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        shapes = list(pairwise([self.settings.embedding_size, *self.settings.hidden_size_list]))
+        self.of_sums, self.of_products = (
+            nn.ModuleList(self._affine(*shape) for shape in shapes) for _ in range(2)
+        )
+
+    def _affine(self, inputs: int, outputs: int) -> nn.Linear:
+        affine = nn.Linear(inputs, outputs)
+        self.initialise(affine.weight)
+        nn.init.zeros_(affine.bias)
+        return affine
+
+    def readout(self) -> Tensor:
+        settings, layers = self.settings, [torch.cat(self.tables)]
+        entries = dropped_entries(self.graph, settings.node_dropout * self.training, layers[0])
+        for of_sum, of_product in zip(self.of_sums, self.of_products, strict=True):
+            own = layers[-1]
+            message = self.ops.product(self.graph, own, entries)
+            hidden = leaky_relu(of_sum(message + own) + of_product(message * own), 0.2)
+            if self.training and settings.message_dropout:
+                # The scaling to unit length undoes dropout's own rescaling.
+                hidden = hidden * (torch.rand_like(hidden) >= settings.message_dropout)
+            layers.append(normalize(hidden))
+        return torch.cat(layers, 1)
+
+    def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
+        batch, final = self.batch(interaction, compact=False), self.readout()
+        return self.bpr_mean(final, batch), self.penalty(final, batch)

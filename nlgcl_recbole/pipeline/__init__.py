@@ -1,0 +1,1 @@
+"""The stages from files to a run folder, called in order."""

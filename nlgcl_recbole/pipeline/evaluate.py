@@ -1,0 +1,89 @@
+"""`evaluate`: a saved run against its own test pairs, or against a new table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse as sp
+
+from nlgcl_recbole.console import console
+from nlgcl_recbole.data.id_map import pairs_by_id
+from nlgcl_recbole.data.readers.rows import LoadReport
+from nlgcl_recbole.data.readers.sources import Tables
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.serving.earlier import USER_METRICS
+from nlgcl_recbole.serving.inputs import Inputs
+from nlgcl_recbole.serving.output import Output
+from nlgcl_recbole.serving.run import Run, load
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.settings.resolving import check
+from nlgcl_recbole.settings.schema import TrainingSettings
+
+
+def evaluate(
+    run: Run | str | Path,
+    data: Tables | None = None,
+    *,
+    per_user: str | Path | None = None,
+    metrics: str | Sequence[str] | None = None,
+    topk: int | Sequence[int] | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    **options: Any,
+) -> dict[str, float]:
+    """Full-ranking metrics, with every other pair that the run holds masked.
+
+    `per_user` names a file for each user's own figures. `options` say how to read `data`.
+    """
+    threads = arguments.threads(threads)
+    output = None if per_user is None else Output("per_user", per_user, USER_METRICS, overwrite)
+    run = run if isinstance(run, Run) else load(run)
+    run.model.require_vectors()
+    chosen = {key: v for key, v in {"metrics": metrics, "topk": topk}.items() if v is not None}
+    settings = check(TrainingSettings, run.model.config | chosen)
+    if data is not None:
+        pairs, _ = Inputs(run.model.config, options, has_pairs=True).pairs(data, "data")
+        target = _new_pairs(run, pairs)
+    elif options:
+        raise UserError(f"Unknown option {next(iter(options))}, or it needs --data.")
+    elif not (target := run.model.pairs["test"]).nnz:
+        raise UserError(
+            "This model was refitted on all of its pairs, so none is left to test it. Give newer "
+            "ones with --data. The figures of the held-out run are in result.json."
+        )
+
+    import torch
+
+    from nlgcl_recbole.ops.numba.backend import NumbaOps
+    from nlgcl_recbole.scoring.evaluator import Evaluator
+
+    model, recommender = run.model, run.recommender
+    masked = model.pairs["train"] + model.pairs["valid"] + model.pairs["test"]
+    asked = settings.metrics, settings.topk, settings.tail_ratio
+    evaluator = Evaluator(target, masked, *asked, fold_in=lambda: model.fold_in)
+    vectors = torch.from_numpy(model.user_vectors), torch.from_numpy(model.item_vectors)
+    ops = NumbaOps(threads or recommender.workers.threads)
+    result = evaluator.score(ops, *vectors, model.pairs["train"])
+    if output:
+        ids = recommender.users.arrow_by_row.take(evaluator.users)
+        output.write([pa.table({"user_id": ids, **evaluator.per_user})])
+    return result
+
+
+def _new_pairs(run: Run, pairs: pd.DataFrame) -> sp.csr_array:
+    train, report = run.model.pairs["train"], LoadReport()
+    users = run.recommender.users.rows_of_column(pairs["user"])
+    items = run.recommender.items.rows_of_column(pairs["item"])
+    known = (users > 0) & (items > 0)
+    distinct = pairs_by_id(pairs, run.recommender.users, run.recommender.items)
+    target = distinct > train
+    report.drop("the model does not know the user", (users == 0).sum())
+    report.drop("the model does not know the item", ((users > 0) & ~known).sum())
+    report.drop("a repeated pair", known.sum() - distinct.nnz)
+    report.drop("the model was trained on this pair", distinct.nnz - target.nnz)
+    if not target.nnz:
+        raise UserError("\n".join(["No pair is left to evaluate on.", *report.lines()]))
+    console.print("\n".join([*report.lines(), f"Evaluating on {target.nnz:,} pairs"]))
+    return target

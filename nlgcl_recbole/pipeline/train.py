@@ -1,0 +1,82 @@
+"""`train`: check the request, claim the folder, and only then import what is heavy."""
+
+import time
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.pipeline.resume import is_read_the_old_way, reading_as_begun
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.settings.resolving import refuse_ignored, resolve
+
+if TYPE_CHECKING:
+    from nlgcl_recbole.serving.run import Run
+
+
+def train(
+    data: preflight.Table = None,
+    *,
+    out: str | Path | None = None,
+    config_files: preflight.Files = None,
+    resume: bool = False,
+    refit: bool = False,
+    with_valid: bool = False,
+    auto: bool = False,
+    overwrite: bool = False,
+    **settings: Any,
+) -> "Run":
+    """Train, evaluate and, with `out`, save a run.
+
+    `data` is a path, a data frame, a sparse matrix or a list of those; a tuple is a given split.
+    `dataset="yelp"` names a set instead. With neither, it is ML-100K. `auto` first makes a short
+    search on the validation pairs. `refit` ends by training on all pairs; `with_valid` by training
+    on all but the test pairs, and testing again. Other keywords are settings: see
+    `docs/own-data.md` and `docs/settings.md`.
+    """
+    started = time.perf_counter()
+    out = None if out is None else arguments.path("out", out)
+    resume, overwrite = arguments.flag("resume", resume), arguments.flag("overwrite", overwrite)
+    refit, with_valid = arguments.flag("refit", refit), arguments.flag("with_valid", with_valid)
+    auto = arguments.flag("auto", auto)
+    if resume and (out is None or overwrite):
+        raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
+    if refit and with_valid:
+        raise UserError("Give --refit or --with_valid, not both: each decides what is saved.")
+    layers = preflight.layers_of(data, config_files, settings)
+    checked = resolve(*layers)
+    if auto:
+        preflight.require_validation(checked)
+
+    from nlgcl_recbole.store.run_folder import RunFolder
+
+    folder = None if out is None else RunFolder(out)
+    with folder.claimed(resume=resume, overwrite=overwrite) if folder else nullcontext():
+        earlier = folder.read_progress() if folder and resume else None
+        if earlier:
+            checked = resolve(reading_as_begun(earlier.plan), earlier.plan["given"], *layers)
+            refit = refit or earlier.plan["refit"]
+            with_valid = with_valid or earlier.plan.get("with_valid", False)
+            if auto and not earlier.plan.get("auto"):
+                raise UserError(f"{out} was begun without --auto. To start again, use --overwrite.")
+            if data is None and not checked.values["dataset"]:
+                data = earlier.plan["path"]
+                if not data and earlier.plan["from_frame"]:
+                    raise UserError(
+                        f"{out} was trained on a table in memory, a tuple or a pipe: pass it "
+                        "again to resume."
+                    )
+        elif resume and data is None and not checked.values["dataset"]:
+            raise UserError(f"{out} holds nothing to resume. Give --data or --dataset to start.")
+        if not earlier:
+            refuse_ignored([checked])
+        source = preflight.source_of(data, checked)
+        if folder and earlier and is_read_the_old_way(earlier.plan) and folder.model.exists():
+            source.stored = folder.read_model(), earlier.plan["data"]
+        preflight.mention_idle(checked)
+        preflight.import_recbole()
+        from nlgcl_recbole.experiments.job import Job
+
+        job = Job(checked, source, folder, refit, with_valid, earlier, started)
+        return job.run(auto and not earlier)

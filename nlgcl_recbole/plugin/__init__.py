@@ -1,0 +1,1 @@
+"""`register()`, and the adapters for RecBole's trainers and models."""

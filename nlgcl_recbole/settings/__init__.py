@@ -1,0 +1,1 @@
+"""Schemas, the resolving of users' settings, and the rules of `fast`."""

@@ -1,0 +1,273 @@
+"""The type and range of the settings that all models share. Defaults live in `properties/`."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
+
+TOP_K_METRICS = (
+    *("Recall", "NDCG", "MRR", "Hit", "MAP", "Precision", "ItemCoverage"),
+    *("AveragePopularity", "ShannonEntropy", "GiniIndex", "TailPercentage"),
+)
+RANKING_METRICS = (*TOP_K_METRICS, "GAUC")
+
+
+def _interval(text: str) -> str:
+    for part in text.split(";"):
+        ends = re.fullmatch(r"[\[(]([^,]+),([^,]+)[\])]", part.strip())
+        if not ends or not float(ends[1]) <= float(ends[2]):
+            raise ValueError('write an interval in quotes, as "[5,inf)"')
+    return text
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it takes a number")
+    return value
+
+
+def listed(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _metric(name: str) -> str:
+    for known in RANKING_METRICS:
+        if known.lower() == name.lower():
+            return known
+    raise ValueError(f"the ranking metrics are {', '.join(RANKING_METRICS)}")
+
+
+Number = BeforeValidator(_not_a_flag)
+Count = Annotated[int, Field(ge=1), Number]
+Whole = Annotated[int, Field(ge=0), Number]
+Seed = Annotated[Whole, Field(lt=2**32)]
+Positive = Annotated[float, Field(gt=0), Number]
+Weight = Annotated[float, Field(ge=0), Number]
+Rate = Annotated[float, Field(ge=0, lt=1), Number]
+Interval = Annotated[str, AfterValidator(_interval)]
+Names = Annotated[list[str], BeforeValidator(listed)]
+Separator = Annotated[
+    str, Field(pattern=r"^[\x01-\x7f]{1,3}$"), BeforeValidator(lambda s: "\t" if s == r"\t" else s)
+]
+Ratios = Annotated[list[Weight], Field(min_length=3, max_length=3)]
+
+
+class Checked(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+class NegativeSampling(Checked):
+    distribution: Literal["uniform", "popularity"]
+    sample_num: Count
+    alpha: float
+    dynamic: bool
+    candidate_num: Whole
+
+    @model_validator(mode="after")
+    def _has_candidates(self) -> Self:
+        if self.dynamic and not self.candidate_num:
+            raise ValueError("dynamic sampling needs a candidate_num of at least 1")
+        return self
+
+
+class GradientClipping(Checked):
+    max_norm: Positive
+    norm_type: float = Field(2.0, gt=0, allow_inf_nan=True)
+
+
+class EvalArgs(Checked):
+    split: (
+        dict[Literal["RS"], Ratios]
+        | dict[Literal["LS"], Literal["valid_and_test", "valid_only", "test_only"]]
+    )
+    group_by: Literal["user", "none"] | None
+    order: Literal["RO", "TO"]
+    mode: Literal["full"] | dict[Literal["valid", "test"], Literal["full"]]
+
+    @field_validator("split")
+    @classmethod
+    def _trains_on_something(cls, split: dict[str, Any]) -> dict[str, Any]:
+        if not split or not next(iter(split.values()))[0]:
+            raise ValueError("write a split as {RS: [0.8, 0.1, 0.1]}, with a share for training")
+        return split
+
+
+class RunSettings(Checked):
+    model: str
+    preset: str
+    seed: Seed
+    split_seed: Seed | None = None
+    reproducibility: bool
+    show_progress: bool
+    threads: Annotated[int, Field(ge=1, le=1024), Number] | None
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda|mps|xpu)(:\d+)?$")] | None
+    use_gpu: bool
+    gpu_id: Annotated[str, Field(pattern=r"^\d*$")]
+    backend: Literal["numba", "torch", "recbole_gnn"] | None
+
+
+_NOT_CARRIED = {"sheet", "time_col", "time_format", "field_separator"}
+
+
+class TableSettings(Checked):
+    """How to read a table of interactions."""
+
+    columns: Annotated[Names, Field(min_length=1)] | None = None
+    sheet: str | None = None
+    user_col: str | None = None
+    item_col: str | None = None
+    rating_col: str | None = None
+    time_col: str | None = None
+    label_col: str | None = None
+    quantity_col: str | None = None
+    missing_ids: Literal["drop", "keep"] | None = None
+    time_format: str | None = None
+    encoding: str | None = None
+    field_separator: Separator | None = None
+    min_rating: Annotated[float, Number] | None = None
+    # Keys carried over from a run's own table. They apply only where they fit this one.
+    _remembered: frozenset[str] = PrivateAttr(frozenset())
+
+    def remembering(self, run_settings: dict[str, Any]) -> Self:
+        keys = TableSettings.model_fields.keys() - _NOT_CARRIED
+        carried = {key: run_settings.get(key) for key in keys if getattr(self, key) is None}
+        if str(carried.get("encoding")).lower().startswith("utf"):
+            del carried["encoding"]
+        copy = self.model_copy(update=carried)
+        copy._remembered = frozenset(carried)
+        return copy
+
+    def insists_on(self, key: str) -> bool:
+        return getattr(self, key) is not None and key not in self._remembered
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except LookupError as error:
+            raise ValueError(error) from None
+        return name
+
+
+class DataSettings(TableSettings):
+    dataset: str | None
+    data_path: str
+    download_url: str | None
+    benchmark_filename: Annotated[Names, Field(min_length=2, max_length=3)] | None
+    USER_ID_FIELD: str
+    ITEM_ID_FIELD: str
+    RATING_FIELD: str
+    TIME_FIELD: str
+    NEG_PREFIX: Annotated[str, Field(min_length=1)]
+    load_col: dict[str, list[str] | Literal["*"]] | None
+    rm_dup_inter: Literal["first", "last"] | None
+    val_interval: dict[str, Interval | list[str]] | None
+    filter_inter_by_user_or_item: bool
+    user_inter_num_interval: Interval | None
+    item_inter_num_interval: Interval | None
+    min_interactions: Whole | None
+    split: Literal["random", "time"] | None
+    eval_args: EvalArgs
+
+    @model_validator(mode="after")
+    def _expand_shorthands(self) -> Self:
+        if self.min_interactions is not None:
+            k_core = f"[{self.min_interactions},inf)"
+            self.user_inter_num_interval = self.item_inter_num_interval = k_core
+        if self.split:
+            self.eval_args.order = "TO" if self.split == "time" else "RO"
+        if self.min_rating is not None and self.val_interval:
+            self.val_interval.pop(self.RATING_FIELD, None)
+        return self
+
+
+class TrainingSettings(Checked):
+    epochs: Count
+    max_steps: Count | None
+    time_limit: Positive | None = None
+    train_batch_size: Count
+    shuffle: bool
+    train_neg_sample_args: NegativeSampling
+    learner: Annotated[
+        Literal["adam", "adamw", "sgd", "adagrad", "rmsprop"],
+        BeforeValidator(lambda name: str(name).lower()),
+    ]
+    learning_rate: Positive
+    adam_beta1: Rate = 0.9
+    weight_decay: Weight
+    clip_grad_norm: GradientClipping | None
+    smooth_start: Weight
+    smooth_rounds: Count
+    average_decay: Rate
+    eval_step: Whole
+    stopping_step: Count
+    min_progress: Weight = 0.0
+    warm_up_step: Whole
+    grace_epochs: Whole | None = None
+    valid_users: Count | None
+    metrics: Annotated[
+        list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), BeforeValidator(listed)
+    ]
+    topk: Annotated[
+        list[Annotated[Count, Field(le=10_000)]], Field(min_length=1), BeforeValidator(listed)
+    ]
+    valid_metric: str
+    tail_ratio: Positive | None
+
+    @field_validator("valid_metric")
+    @classmethod
+    def _known_metric(cls, text: str) -> str:
+        name, at, k = text.partition("@")
+        if not re.fullmatch(r"@[1-9]\d{0,3}" if _metric(name) in TOP_K_METRICS else "", at + k):
+            raise ValueError("write it as NDCG@10, or GAUC")
+        return text
+
+    @property
+    def grace(self) -> int:
+        """The first epochs, which use up no patience."""
+        return self.warm_up_step if self.grace_epochs is None else self.grace_epochs
+
+
+class ExperimentSettings(Checked):
+    """The options of `compare`, `tune` and `study`."""
+
+    seeds: Annotated[Count, Field(le=1000)] = 1
+    trials: Whole | None = None
+    algo: Literal["exhaustive", "random", "bayes"] | None = None
+    workers: Annotated[Count, Field(le=1024)] | None = None
+    ray: str | None = None
+    overwrite: bool = False
+
+
+COMMON_SETTINGS: tuple[type[Checked], ...] = RunSettings, DataSettings, TrainingSettings
+
+# RecBole's keys that would change a result, but that our training does not implement.
+UNSUPPORTED_KEYS = {
+    "repeatable": "items that a user has seen are always masked",
+    "enable_amp": "training is in float32",
+    "enable_scaler": "training is in float32",
+    "transform": "batches hold only ids",
+    "threshold": "it makes labels and drops nothing; filter with val_interval",
+    "preload_weight": "the start is Xavier's, or the smooth one",
+    "alias_of_user_id": "only the user and item columns hold ids",
+    "alias_of_item_id": "only the user and item columns hold ids",
+    "additional_feat_suffix": "side features are not used",
+    "discretization": "side features are not used",
+    "numerical_features": "side features are not used",
+    "normalize_field": "side features are not used",
+    "valid_metric_bigger": "it follows from valid_metric",
+}

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 _HOMES = {
-    "NLGCL": "models",
+    "NLGCL": "models.nlgcl",
     "Run": "serving.run",
     "UserError": "errors",
     "compare": "experiments.compare",
     "evaluate": "pipeline.evaluate",
     "load": "serving.run",
     "objective_function": "experiments.objective",
-    "register": "plugin.trainer",
+    "register": "plugin.registration",
     "study": "experiments.study",
     "train": "pipeline.train",
     "tune": "experiments.tune",
@@ -39,23 +39,23 @@ if TYPE_CHECKING:
     from nlgcl_recbole.experiments.objective import objective_function
     from nlgcl_recbole.experiments.study import study
     from nlgcl_recbole.experiments.tune import tune
-    from nlgcl_recbole.models import NLGCL
+    from nlgcl_recbole.models.nlgcl import NLGCL
     from nlgcl_recbole.pipeline.evaluate import evaluate
     from nlgcl_recbole.pipeline.train import train
-    from nlgcl_recbole.plugin.trainer import register
+    from nlgcl_recbole.plugin.registration import register
     from nlgcl_recbole.serving.run import Run, load
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from nlgcl_recbole import address_space
+    from nlgcl_recbole import memory
 
     if name != "UserError":
-        address_space.require_libraries(with_torch=name not in ("Run", "load"))
-    with address_space.explained():
+        memory.require_libraries(with_torch=name not in ("Run", "load"))
+    with memory.explained():
         found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    return address_space.explained()(found) if name in _VERBS and address_space.limit() else found
+    return memory.explained()(found) if name in _VERBS and memory.address_space_limit() else found
 
 
 def __dir__() -> list[str]:

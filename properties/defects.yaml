@@ -1,4 +1,4 @@
-# Known defects of upstream models. They run as they are, and a comparison says so.
+# Known defects of RecBole's and RecBole-GNN's models. They run as they are, and a comparison says so.
 recbole_gnn:SimGCL: >-
   it sums its contrast under a weight meant for a mean, so the default lambda is some 2,000 times
   too strong.

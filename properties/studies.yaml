@@ -2,7 +2,7 @@
 # conflict is left out, with a note. A key in `free` may be set although some variant changes it.
 scope:
   question: Heterogeneous against entire, and both against no contrastive loss
-  figure: bars
+  plot: bars
   free: [cl_reg]
   variants:
     heterogeneous: {nl_scope: heterogeneous}
@@ -10,7 +10,7 @@ scope:
     no contrast: {cl_reg: 0}
 form:
   question: The three forms of the loss, in accuracy and time
-  figure: against_time
+  plot: against_time
   # Only the sampled form can have a focus.
   base: {nl_focus: 0}
   variants:
@@ -19,7 +19,7 @@ form:
     official: {nl_form: official}
 groups:
   question: Accuracy against time as G grows
-  figure: against_time
+  plot: against_time
   base: {n_layers: 4}
   variants:
     G = 1: {nl_groups: 1}
@@ -28,7 +28,7 @@ groups:
     G = 4: {nl_groups: 4}
 offset:
   question: Are the first layer pairs the best ones to contrast?
-  figure: bars
+  plot: bars
   base: {n_layers: 4, nl_groups: 2}
   variants:
     from layer 0: {nl_offset: 0}
@@ -36,25 +36,25 @@ offset:
     from layer 2: {nl_offset: 2}
 depth:
   question: Layers L against contrasted pairs G
-  figure: heat_map
+  plot: heat_map
   grid: {n_layers: [1, 2, 3, 4], nl_groups: [1, 2, 3, 4]}
 weights:
   question: The contrast's weight λ1 against its temperature τ
-  figure: heat_map
+  plot: heat_map
   grid: {cl_reg: [1.0e-6, 1.0e-5, 1.0e-4], cl_temp: [0.1, 0.2, 0.3, 0.4]}
 uniformity:
   question: How evenly do the vectors spread, and how close are a user and their items?
-  figure: circles
+  plot: circles
   models: [NLGCL, LightGCN, SGL, SimGCL]
   probe: geometry
 sparsity:
   question: Accuracy by users' activity and items' popularity, with catalogue coverage
-  figure: strata
+  plot: strata
   models: [NLGCL, LightGCN, SGL, SimGCL]
   probe: reach
 recipe:
   question: What each part of the fast preset contributes
-  figure: against_time
+  plot: against_time
   parts:
     large batches: [train_batch_size, learning_rate, adam_beta1]
     the smooth start: [smooth_start, smooth_rounds]

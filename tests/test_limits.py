@@ -14,7 +14,7 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
-from nlgcl_recbole import address_space, memory
+from nlgcl_recbole import memory
 
 resource = pytest.importorskip("resource")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
@@ -111,9 +111,9 @@ def test_a_job_that_would_pass_the_limit_is_a_user_error(shop, monkeypatch):
             nl.train(clicks(), **QUICK | {"embedding_size": 2**20})
         with (
             pytest.raises(nl.UserError, match=r"MemoryError.*ulimit -v"),
-            address_space.explained(),
+            memory.explained(),
         ):
             np.empty(1 << 37)
-        with pytest.raises(FileNotFoundError), address_space.explained():
+        with pytest.raises(FileNotFoundError), memory.explained():
             Path("absent").read_text()
         assert len(nl.load(shop.path).recommend("u1")) == 10

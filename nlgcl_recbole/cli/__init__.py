@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import typer
 
-from nlgcl_recbole import address_space
+from nlgcl_recbole import memory
 from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, study, train, tune
 from nlgcl_recbole.cli.signals import signals_as_exceptions
 from nlgcl_recbole.console import console
@@ -38,7 +38,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # again, and once more at exit.
     gc.set_threshold(200_000)
     try:
-        with signals_as_exceptions(), address_space.explained():
+        with signals_as_exceptions(), memory.explained():
             try:
                 app(arguments, prog_name="nlgcl")
             finally:

@@ -2,7 +2,8 @@
 
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
@@ -11,6 +12,16 @@ from typing import Any
 import numpy as np
 
 from nlgcl_recbole.console import console
+
+
+@contextmanager
+def swapped(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    original = getattr(owner, name)
+    setattr(owner, name, replacement)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
 
 
 def restore_numpy_aliases() -> None:
@@ -118,18 +129,15 @@ def _trust_own_checkpoints() -> None:
         return
     load = partial(torch.load, weights_only=False)
     recbole.trainer.trainer.torch = _Patched(torch, load=load)
-    stock = recbole.quick_start.load_data_and_model
+    original = recbole.quick_start.load_data_and_model
 
     # This function imports torch in its body, so the swap lasts for the call.
-    @wraps(stock)
+    @wraps(original)
     def load_data_and_model(model_file: Any) -> Any:
-        safe, torch.load = torch.load, load
-        try:
-            return stock(model_file)
-        finally:
-            torch.load = safe
+        with swapped(torch, "load", load):
+            return original(model_file)
 
-    _rebind(stock, load_data_and_model)
+    _rebind(original, load_data_and_model)
 
 
 def _rebind(old: Callable[..., Any], new: Callable[..., Any]) -> None:
@@ -155,15 +163,15 @@ def _repair_collector() -> None:
     import recbole
     from recbole.evaluator import Collector
 
-    stock = Collector.get_data_struct
-    if recbole.__version__ != "1.2.1" or hasattr(stock, "__wrapped__"):
+    original = Collector.get_data_struct
+    if recbole.__version__ != "1.2.1" or hasattr(original, "__wrapped__"):
         return
 
-    @wraps(stock)
+    @wraps(original)
     def get_data_struct(self: Any) -> Any:
         held = self.data_struct._data_dict
         counts = {key: held.pop(key) for key in list(held) if not hasattr(held[key], "cpu")}
-        collected = stock(self)
+        collected = original(self)
         for entries in (held, collected._data_dict):
             entries.update(counts)
         return collected
@@ -176,17 +184,17 @@ def _allow_few_items() -> None:
     from recbole.evaluator import Collector
     from torch.nn.functional import pad
 
-    stock = Collector.eval_batch_collect
-    if hasattr(stock, "__wrapped__"):
+    original = Collector.eval_batch_collect
+    if hasattr(original, "__wrapped__"):
         return
 
-    @wraps(stock)
+    @wraps(original)
     def eval_batch_collect(self: Any, scores_tensor: Any, *args: Any, **kwargs: Any) -> None:
         n_items = scores_tensor.shape[-1]
         is_ranked = self.register.need("rec.topk") or self.register.need("rec.items")
         if not is_ranked or n_items >= max(self.topk):
-            return stock(self, scores_tensor, *args, **kwargs)
-        stock(
+            return original(self, scores_tensor, *args, **kwargs)
+        original(
             self, pad(scores_tensor, (0, max(self.topk) - n_items), value=-np.inf), *args, **kwargs
         )
         if "rec.items" in self.data_struct:

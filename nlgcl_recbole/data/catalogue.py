@@ -32,8 +32,6 @@ class Source:
     tables: list[Tables]
     # What `--data` named, where that can be read again.
     paths: list[Path] = field(default_factory=list)
-    # If a run of release 0.2 is being resumed: its model so far, and its split's checksum.
-    stored: tuple[Any, str] | None = None
 
 
 def entry(name: str) -> dict[str, Any]:

@@ -1,6 +1,11 @@
-"""RecBole's `Dataset` with the same ids and splits, but whole-array filters and no repeats."""
+"""RecBole's `Dataset`, with the same ids and splits but whole-array filters and no repeats.
 
-from pathlib import Path
+RecBole's models and splits take one, so `Interactions` can be made into one and back.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,12 +14,34 @@ import torch
 from recbole.config import Config
 from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
+from recbole.utils import FeatureSource, FeatureType
 
-from nlgcl_recbole.data import catalogue
-from nlgcl_recbole.data.pairs import pair_columns
+from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.readers.rows import LoadReport
+from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.settings import rules
+from nlgcl_recbole.settings.schema import DataSettings
+
+_WEIGHT_FIELD = "event weight"
+
+
+def dataset_config(settings: DataSettings) -> Any:
+    """All that a `Dataset` asks of a `Config`, which cannot be made without a model."""
+    return defaultdict(lambda: None, settings.model_dump())
+
+
+def _fields(dataset: Dataset) -> dict[str, str]:
+    """The field that holds each column of `Interactions`."""
+    ids = {"users": dataset.uid_field, "items": dataset.iid_field}
+    return ids | {"times": dataset.time_field, "weights": _WEIGHT_FIELD}
+
+
+def interactions_of(dataset: Dataset) -> Interactions:
+    """Nothing is copied."""
+    table, fields = dataset.inter_feat, _fields(dataset)
+    ids = [dataset.field2id_token[fields[side]][1:] for side in ("users", "items")]
+    columns = {name: np.asarray(table[field]) for name, field in fields.items() if field in table}
+    return Interactions(ids[0], ids[1], **columns)
 
 
 def _codes(column: pd.Series) -> np.ndarray:
@@ -24,24 +51,18 @@ def _codes(column: pd.Series) -> np.ndarray:
 
 
 class PairDataset(Dataset):
-    """What RecBole's own entry points use for our models: it keeps RecBole's reader."""
-
     inter_feat: Any
     file_size_list: list[int]
+    benchmark_filename_list: list[Any] | None
 
     def __init__(self, config: Config) -> None:
         self.report = LoadReport()
         super().__init__(config)
 
-    def _download(self) -> None:
-        config = self.config
-        folder = Path(self.dataset_path)
-        catalogue.fetch(self.dataset_name, folder, config["download_url"], config["show_progress"])
-
     def _keep(self, rows: np.ndarray, reason: str) -> None:
         if not rows.all():
             self.report.drop(reason, len(rows) - np.count_nonzero(rows))
-            self.inter_feat = self.inter_feat[rows].reset_index(drop=True)
+            self.inter_feat = self.inter_feat[rows]
 
     def _first_of_each_pair(self, order: np.ndarray | slice = slice(None)) -> np.ndarray:
         users, items = (_codes(self.inter_feat[f]) for f in (self.uid_field, self.iid_field))
@@ -116,14 +137,12 @@ class PairDataset(Dataset):
         ]
 
     def build(self) -> list[Dataset]:
-        """Train, valid and test. It also settles the settings that the preset derives."""
+        """Train, valid and test."""
         parts = super().build()
         if len(parts) == 2:
             parts = [*self._hold_out_validation(parts[0]), parts[1]]
-        users, items = pair_columns(parts[0])
-        if not len(users):
+        if not len(parts[0]):
             raise UserError("The training part of the split is empty.")
-        rules.settle(self.config.final_config_dict, users, items)
         return parts
 
     def _hold_out_validation(self, train: "PairDataset") -> list[Dataset]:
@@ -136,3 +155,38 @@ class PairDataset(Dataset):
             return train.leave_one_out(self.uid_field, "valid_only")[:2]
         group_by = self.uid_field if args["group_by"] == "user" else None
         return train.split_by_ratio(next(iter(args["split"].values()))[:2], group_by)
+
+
+class InteractionsDataset(PairDataset):
+    def __init__(self, config: Config, interactions: Interactions) -> None:
+        self._interactions = interactions
+        super().__init__(config)
+
+    def _from_scratch(self) -> None:
+        self._get_preset()
+        self._get_field_from_config()
+        given, fields = self.__dict__.pop("_interactions"), _fields(self)
+        # Times keep their type: RecBole's float32 would reorder them.
+        columns = {fields[name]: torch.from_numpy(c) for name, c in given.columns.items()}
+        self.inter_feat, self.user_feat, self.item_feat = Interaction(columns), None, None
+        self.feat_name_list, self.benchmark_filename_list = ["inter_feat"], None
+        for field in columns:
+            self.set_field_property(field, FeatureType.FLOAT, FeatureSource.INTERACTION, 1)
+        for field, ids in ((self.uid_field, given.user_ids), (self.iid_field, given.item_ids)):
+            self.field2type[field] = FeatureType.TOKEN
+            self.field2id_token[field] = tokens = np.array(["[PAD]", *ids], object)
+            self.field2token_id[field] = {token: code for code, token in enumerate(tokens)}
+
+    def _change_feat_format(self) -> None:
+        """The rows are tensors already."""
+
+
+def split_interactions(
+    interactions: Interactions, settings: DataSettings, given_sizes: Sequence[int] = ()
+) -> Split:
+    """By `eval_args` and torch's seed; or into a given split's parts, which stand in turn."""
+    dataset = InteractionsDataset(dataset_config(settings), interactions.distinct())
+    if given_sizes:
+        dataset.benchmark_filename_list = dataset.file_size_list = list(given_sizes)
+    ids: Any = {"user_ids": interactions.user_ids, "item_ids": interactions.item_ids}
+    return Split(*(replace(interactions_of(part), **ids) for part in dataset.build()))

@@ -1,21 +1,19 @@
-"""The dataset behind our own commands: `PairDataset`, fed by our table reader."""
+"""From a data set's tables to `Interactions`, through RecBole's filters."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import torch
-from recbole.config import Config
-from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
 from nlgcl_recbole.data.catalogue import Source
-from nlgcl_recbole.data.dataset import PairDataset
-from nlgcl_recbole.data.readers.rows import Request, joined, read_features, read_parts
+from nlgcl_recbole.data.dataset import PairDataset, dataset_config
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.data.readers.rows import LoadReport, Request, joined, read_features, read_parts
 from nlgcl_recbole.data.readers.sources import table_sources
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.settings.resolving import check
 from nlgcl_recbole.settings.schema import DataSettings, TableSettings
 
 _FIELD_KEYS = {
@@ -33,17 +31,32 @@ def table_settings(settings: DataSettings) -> TableSettings:
     for role, key in _FIELD_KEYS.items():
         if values[key] != _STOCK_FIELDS[role]:
             values[f"{role}_col"] = values[f"{role}_col"] or values[key]
-    return check(TableSettings, values)
+    return TableSettings.check(values)
 
 
-class TableDataset(PairDataset):
-    """It loads the ids, and only those other columns that a filter or the split needs."""
+class Loaded(NamedTuple):
+    interactions: Interactions
+    # For a given split: the number of distinct pairs in each file.
+    given_sizes: list[int]
+    report: LoadReport
 
-    def __init__(self, config: Config, source: Source) -> None:
-        self.source = source
-        self.settings = check(DataSettings, config.final_config_dict)
-        self.role_fields = {role: config[key] for role, key in _FIELD_KEYS.items()}
-        super().__init__(config)
+
+def load(source: Source, settings: DataSettings, asks: bool = True) -> Loaded:
+    """Unless it `asks`, a column that may or may not be an outcome is taken for none."""
+    loaded = _Tables(source, settings, asks).loaded
+    # Arrow would keep the reader's memory, which is of no use to training.
+    pa.default_memory_pool().release_unused()
+    return loaded
+
+
+class _Tables(PairDataset):
+    """It reads the ids, and only those other columns that a filter or the split needs."""
+
+    def __init__(self, source: Source, settings: DataSettings, asks: bool) -> None:
+        self.source, self.settings, self.asks = source, settings, asks
+        self.role_fields = {role: getattr(settings, key) for role, key in _FIELD_KEYS.items()}
+        self.file_size_list = []
+        super().__init__(dataset_config(settings))
 
     def _load_data(self, token: str, dataset_path: str) -> None:
         settings, fields = self.settings, self.role_fields
@@ -60,16 +73,14 @@ class TableDataset(PairDataset):
             or (settings.rm_dup_inter is not None and fields["time"] in loaded),
             written_time=fields["time"] in filters,
             rating=fields["rating"] in filters,
-            doubts=self.source.stored is None,
+            doubts=self.asks,
             others={name: kind for name, kind in filters.items() if name not in fields.values()},
         )
         names = fields | {f"other {name}": name for name in request.others}
         options, tables = table_settings(settings), self.source.tables
         frames = read_parts(tables, options, self.report, request)
         self.inter_feat = joined(frames).rename(columns=names)
-        self.benchmark_filename_list = None
         if len(frames) > 1:
-            self.benchmark_filename_list = ["train", *["valid"] * (len(frames) - 2), "test"]
             self._file_of_row = np.arange(len(frames)).repeat([len(frame) for frame in frames])
         self._describe(self.inter_feat, FeatureSource.INTERACTION)
         self.user_feat = self._side_file("user", request)
@@ -102,7 +113,7 @@ class TableDataset(PairDataset):
         return frame.dropna(subset=id_field).drop_duplicates(id_field)
 
     def _data_processing(self) -> None:
-        is_split = self.benchmark_filename_list is not None
+        is_split = len(self.source.tables) > 1
         steps = {
             "outside val_interval": self._filter_by_field_value,
             "absent from the .user or .item file": self._filter_inter_by_user_or_item,
@@ -116,6 +127,7 @@ class TableDataset(PairDataset):
             if len(ids) > len(self.inter_feat):
                 gone = ids.drop(self.inter_feat.index).set_axis(["user", "item"], axis=1)
                 self.report.filtered.append(gone)
+        rows = self.inter_feat
         if is_split:
             files = self._file_of_row[self.inter_feat.index]
             self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()
@@ -126,12 +138,18 @@ class TableDataset(PairDataset):
             cause = "The filters leave nothing" if self.report.rows else "The data has no rows"
             raise UserError("\n".join([f"{cause} to train on.", *self.report.lines()]))
 
-        self._number_ids(self.uid_field, self.user_feat)
-        self._number_ids(self.iid_field, self.item_feat)
-        self.user_feat = self.item_feat = None
-        self.feat_name_list = ["inter_feat"]
-        # Arrow would keep the reader's memory, which is of no use to training.
-        pa.default_memory_pool().release_unused()
+        self.loaded = Loaded(self._interactions(rows), self.file_size_list, self.report)
+
+    def _interactions(self, rows: pd.DataFrame) -> Interactions:
+        """Those of `rows` whose user and item the k-core has kept, repeats included."""
+        user_ids, users = self._coded(rows, self.uid_field, self.user_feat)
+        item_ids, items = self._coded(rows, self.iid_field, self.item_feat)
+        times = rows[self.time_field].to_numpy(copy=True) if self.time_field in rows else None
+        if len(rows) == len(self.inter_feat):
+            return Interactions(user_ids, item_ids, users, items, times)
+        is_repeat = np.isin(rows.index, self.inter_feat.index, invert=True)
+        whole = Interactions(user_ids, item_ids, users, items, times, is_repeat=is_repeat)
+        return whole[(users > 0) & (items > 0)]
 
     def _filter_by_inter_num(self) -> None:
         """A user whom the k-core removes may be served popular items, but not their own."""
@@ -155,30 +173,21 @@ class TableDataset(PairDataset):
         if self.user_feat is not None or self.item_feat is not None:
             super()._filter_inter_by_user_or_item()
 
-    def _number_ids(self, field: str, side: pd.DataFrame | None) -> None:
-        """In order of first appearance, from 1, as RecBole does.
+    def _coded(
+        self, rows: pd.DataFrame, field: str, side: pd.DataFrame | None
+    ) -> tuple[list[str], np.ndarray]:
+        """The kept ids in order of first appearance, as RecBole has them; and each row's code.
 
         Ids that only a given test file holds are sorted, so that its order changes nothing.
         """
         column = self.inter_feat[field].cat
-        codes, text = column.codes.to_numpy(), column.categories.to_numpy(object)
-        seen = pd.unique(
-            codes[: sum(self.file_size_list[:-1])] if self.benchmark_filename_list else codes
-        )
-        rest = np.setdiff1d(np.flatnonzero(np.bincount(codes)), seen)
+        kept, text = column.codes.to_numpy(), column.categories.to_numpy(object)
+        seen = pd.unique(kept[: sum(self.file_size_list[:-1]) if self.file_size_list else None])
+        rest = np.setdiff1d(np.flatnonzero(np.bincount(kept)), seen)
         order = np.concatenate([seen, rest[np.argsort(text[rest])]])
-        number = np.zeros(len(text), np.int64)
-        number[order] = np.arange(1, len(order) + 1)
-        tokens = ["[PAD]", *text[order]]
+        codes = np.zeros(len(text), np.int64)
+        codes[order] = np.arange(1, len(order) + 1)
+        ids = text[order].tolist()
         if side is not None:
-            tokens += side[field][~side[field].isin(text[order])].tolist()
-        self.inter_feat[field] = number[codes]
-        self.field2id_token[field] = np.array(tokens, object)
-        self.field2token_id[field] = {token: index for index, token in enumerate(tokens)}
-
-    def _dataframe_to_interaction(self, data: pd.DataFrame) -> Interaction:
-        """Times keep their type: RecBole's float32 would reorder them."""
-        kept = [name for name in (self.uid_field, self.iid_field, self.time_field) if name in data]
-        return Interaction(
-            {name: torch.from_numpy(data[name].to_numpy(copy=True)) for name in kept}
-        )
+            ids += side[field][~side[field].isin(text[order])].tolist()
+        return ids, codes[rows[field].cat.codes.to_numpy()]

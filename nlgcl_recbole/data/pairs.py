@@ -1,15 +1,12 @@
-"""User-item pairs as sparse matrices."""
+"""User-item pairs as sparse matrices, and as the arrays that store and identify them."""
 
+import json
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-
-
-def pair_columns(dataset: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The user and item ids of a RecBole dataset."""
-    table = dataset.inter_feat
-    return np.asarray(table[dataset.uid_field]), np.asarray(table[dataset.iid_field])
 
 
 def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:
@@ -18,6 +15,16 @@ def binary_matrix(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int])
     return sp.csr_array((np.ones(len(rows), bool), ids), shape)
 
 
-def pair_matrix(dataset: Any) -> sp.csr_array:
-    """Users × items, in RecBole's ids: row 0 and column 0 are padding."""
-    return binary_matrix(*pair_columns(dataset), (dataset.user_num, dataset.item_num))
+def pair_arrays(pairs: Mapping[str, sp.csr_array]) -> dict[str, np.ndarray]:
+    return {f"{p}/{name}": getattr(pairs[p], name) for p in pairs for name in ("indptr", "indices")}
+
+
+def json_array(content: Any) -> np.ndarray:
+    return np.frombuffer(json.dumps(content).encode(), np.uint8)
+
+
+def checksum(arrays: Mapping[str, np.ndarray]) -> str:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(np.ravel(arrays[name]).view(np.uint8).data, total)
+    return f"{total:08x}"

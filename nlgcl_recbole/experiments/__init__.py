@@ -1,1 +1,1 @@
-"""Whole jobs, from settings to a run folder."""
+"""`compare`, `tune` and `study`: many trainings on one split."""

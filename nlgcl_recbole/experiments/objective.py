@@ -9,29 +9,31 @@ import joblib
 
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data.readers import sources
+from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import Conflict, UserError
-from nlgcl_recbole.experiments.spaces import unquoted
-from nlgcl_recbole.experiments.splits import Data, Split
-from nlgcl_recbole.experiments.trial import Trial, run_here
+from nlgcl_recbole.experiments.trial import shared_graph
+from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight
-from nlgcl_recbole.settings import rules
-from nlgcl_recbole.settings.resolving import Settings, resolve
+from nlgcl_recbole.pipeline.fit import attempt
+from nlgcl_recbole.pipeline.prepare import prepare
+from nlgcl_recbole.pipeline.spaces import unquoted
+from nlgcl_recbole.scoring.evaluator import sign_of
+from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.schema import DataSettings
-from nlgcl_recbole.training.stopping import sign_of
+from nlgcl_recbole.store.result import Failure
 
 # The latest split, under all that it depends on.
 _prepared: dict[str, Split] = {}
 
 
-def _split(data: preflight.Table, settings: Settings) -> Split:
-    source, values = preflight.source_of(data, settings), settings.values
+def _split(data: preflight.Table, config: RunConfig) -> Split:
+    source, config = preflight.locate(data, config)
     stamps = [joblib.hash(sources.stamp(table)) for table in source.tables]
-    keys = (*DataSettings.model_fields, "seed", "split_seed")
-    facts = json.dumps([stamps, [values[key] for key in keys]], default=str)
-    if facts not in _prepared:
+    key = json.dumps([stamps, config.data.model_dump(), config.run.seed, config.run.split_seed])
+    if key not in _prepared:
         _prepared.clear()
-        _prepared[facts] = Data.for_any_model(values, source).split()
-    return _prepared[facts]
+        _prepared[key] = prepare(source, config).split
+    return _prepared[key]
 
 
 def objective_function(
@@ -51,25 +53,22 @@ def objective_function(
         key: value if key in DataSettings.model_fields else unquoted(value)
         for key, value in (config_dict or {}).items()
     }
-    layers = preflight.layers_of(data, config_file_list, point)
+    overrides = preflight.overrides_of(data, config_file_list, point)
     try:
-        settings = resolve(*layers)
+        config = resolve(*overrides)
+        preflight.require_validation(config)
+        split = _split(data, config)
+        quiet = config.changed(show_progress=False).settled(split.train.statistics)
+        outcome = attempt(quiet, split, tests=False, graph=shared_graph(split))
     except Conflict as error:
-        measure = [
-            {k: v for k, v in layer.items() if k in ("model", "valid_metric")} for layer in layers
-        ]
-        values, facts = resolve(*measure).values, {"error": str(error)}
-    else:
-        preflight.require_validation(settings)
-        split = _split(data, settings)
-        values = settings.values | rules.derive(settings.values, *split.statistics)
-        facts = run_here(Trial("", values | {"show_progress": False}, False), split).facts
-    if "error" in facts:
-        console.print(f"This trial gets the worst score. {facts['error']}")
-    metric = values["valid_metric"].lower()
-    score = facts.get("score", -sign_of(metric) * math.inf)
+        measure = ({k: o[k] for k in ("model", "valid_metric") if k in o} for o in overrides)
+        config, outcome = resolve(*measure), Failure(str(error))
+    metric = config.training.valid_metric.lower()
+    if isinstance(outcome, Failure):
+        console.print(f"This trial gets the worst score. {outcome.error}")
+    score = -sign_of(metric) * math.inf if isinstance(outcome, Failure) else outcome.score
     return {
-        "model": values["model"],
+        "model": config.spec.name,
         "best_valid_score": score,
         "valid_score_bigger": sign_of(metric) > 0,
         "best_valid_result": {metric: score},

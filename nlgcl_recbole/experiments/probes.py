@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.scoring.scorer import Scorer, VectorScorer
+from nlgcl_recbole.store.result import Arrays
 
 if TYPE_CHECKING:
-    from nlgcl_recbole.experiments.splits import Split
-    from nlgcl_recbole.scoring.evaluator import Evaluator
-    from nlgcl_recbole.training.base import BaseTrainer
+    from nlgcl_recbole.scoring.evaluator import Evaluation
 
 _SAMPLE = 3000
 
@@ -24,14 +25,14 @@ def _uniformity(unit: np.ndarray) -> float:
     return float(np.log(np.exp(-2 * squares).mean()))
 
 
-def geometry(trainer: "BaseTrainer", split: "Split", _: "Evaluator") -> dict[str, np.ndarray]:
+def geometry(scorer: Scorer, split: Split, _: "Evaluation") -> Arrays:
     """Alignment and uniformity (Wang and Isola, ICML 2020), and users' angles under t-SNE."""
     from sklearn.manifold import TSNE
     from sklearn.preprocessing import normalize
 
-    if not (vectors := trainer.vectors()):
+    if not isinstance(scorer, VectorScorer):
         raise UserError("It has no user and item vectors.")
-    users, items = (normalize(side.cpu().numpy()) for side in vectors)
+    users, items = normalize(scorer.user_vectors), normalize(scorer.item_vectors)
     some_users, some_items = (_sample(split.pairs["train"].sum(axis)) for axis in (1, 0))
     rows, columns = split.pairs["test"].nonzero()
     plane = TSNE(perplexity=min(30, len(some_users) / 3), random_state=0).fit_transform(
@@ -46,12 +47,12 @@ def geometry(trainer: "BaseTrainer", split: "Split", _: "Evaluator") -> dict[str
     }
 
 
-def reach(trainer: "BaseTrainer", split: "Split", evaluator: "Evaluator") -> dict[str, np.ndarray]:
+def reach(_: Scorer, split: Split, tested: "Evaluation") -> Arrays:
     """At the smallest `topk`: which test pairs are found, and the share of items shown."""
-    train, ranked = split.pairs["train"], evaluator.ranked[:, : min(evaluator.topk)]
-    rows, columns = evaluator.target.nonzero()
+    train, ranked = split.pairs["train"], tested.ranked[:, : min(tested.topk)]
+    rows, columns = tested.target.nonzero()
     return {
-        "activity": np.diff(train.indptr)[evaluator.users],
+        "activity": np.diff(train.indptr)[tested.users],
         "popularity": train.sum(0)[columns],
         "found": (ranked[rows] == columns[:, None]).any(1),
         "coverage": np.array(np.count_nonzero(np.unique(ranked)) / (train.shape[1] - 1)),

@@ -6,90 +6,93 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.console import console, progress_bar
-from nlgcl_recbole.data import catalogue
-from nlgcl_recbole.experiments.store import Store
-from nlgcl_recbole.experiments.trial import MACHINE_KEYS, Outcome, Probe, Trial
-from nlgcl_recbole.experiments.workers import Cluster, Processes, Workers, require_ray
+from nlgcl_recbole.experiments.trial import Trial
+from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight
-from nlgcl_recbole.settings import rules
-from nlgcl_recbole.settings.resolving import Settings, refuse_ignored, resolve
-from nlgcl_recbole.settings.schema import DataSettings, ExperimentSettings
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.resolving import Overrides
+from nlgcl_recbole.settings.schema import ExperimentSettings
+from nlgcl_recbole.settings.unused import refuse_ignored
+from nlgcl_recbole.store import migrations
+from nlgcl_recbole.store.experiment_folder import ExperimentFolder
+from nlgcl_recbole.store.plan import MACHINE_KEYS, Plan
+from nlgcl_recbole.store.result import Failure, FitResult
+from nlgcl_recbole.workers.cluster import Cluster, require_ray
+from nlgcl_recbole.workers.pool import Lost, Pool, Shared
+from nlgcl_recbole.workers.processes import Processes
 
 if TYPE_CHECKING:
+    from nlgcl_recbole.pipeline.fit import Probe
+    from nlgcl_recbole.pipeline.prepare import Prepared
     from nlgcl_recbole.reports.entries import Entry
 
-Layers = Sequence[Mapping[str, Any]]
-# For each name: the settings that set it apart, and the layers that they lie over.
-Variants = dict[str, tuple[dict[str, Any], Layers]]
+# For each name: the settings that set it apart, and the overrides that they lie over.
+Variants = Mapping[str, tuple[Mapping[str, Any], Overrides]]
 
 
 class TrialRunner:
     def __init__(
-        self, source: catalogue.Source, settings: Settings, workers: Workers, store: Store | None
+        self,
+        config: RunConfig,
+        data: "Prepared",
+        pool: Pool,
+        folder: ExperimentFolder | None,
+        is_legacy: bool,
     ) -> None:
-        from nlgcl_recbole.experiments.splits import Data
+        self.config, self.pool, self.folder, self._is_legacy = config, pool, folder, is_legacy
+        self.data, self._statistics = data.summary, data.split.train.statistics
+        self._shared = Shared(data.split)
 
-        values = settings.values
-        self.workers, self.store, self.is_shown = workers, store, values["show_progress"]
-        data = Data.for_any_model(values, source)
-        split_seed = values["seed"] if values["split_seed"] is None else values["split_seed"]
-        self.split, self.first_seed = data.split(), values["seed"]
-        self.described = data.described(self.split)
-        self._fixed = {key: values[key] for key in DataSettings.model_fields}
-        self._fixed |= {"split_seed": split_seed, "threads": workers.place.threads}
+    def settled(self, config: RunConfig) -> RunConfig:
+        """With the experiment's data, and the settings that a preset derives from it."""
+        run = self.config.run
+        shared = {"split_seed": run.seed if run.split_seed is None else run.split_seed}
+        shared |= {"threads": self.pool.threads, "show_progress": False}
+        config = migrations.trial_as_begun(config) if self._is_legacy else config
+        return config.changed(**self.config.data.model_dump() | shared).settled(self._statistics)
 
-    def settled(self, settings: Settings) -> dict[str, Any]:
-        """Every value, with those that a preset derives from this split's training pairs."""
-        values = settings.values | self._fixed | {"show_progress": False}
-        if self.store and not self.store.derives_warm_up:
-            values["warm_up_step"] = int(values["warm_up_step"])
-        return values | rules.derive(values, *self.split.statistics)
-
-    def run(self, trials: Sequence[Trial]) -> list[Outcome]:
+    def run(self, trials: Sequence[Trial]) -> list["Entry"]:
         """In the order given. A stored trial is not run again, but a failed one is."""
-        distinct = {trial.key: trial for trial in reversed(trials)}
-        stored = {key: self.store and self.store.get(trial) for key, trial in distinct.items()}
-        outcomes = {key: outcome for key, outcome in stored.items() if outcome}
-        pending = [t for t in trials if t.key not in outcomes and distinct[t.key] is t]
-        for key, outcome in outcomes.items():
-            self._say(distinct[key], outcome, " (stored)")
-        with progress_bar(self.is_shown) as bar:
-            task = bar.add_task(
-                pending[0].label if len(pending) == 1 else "training", total=len(pending)
-            )
-            for trial, outcome in self.workers.run(pending, self.split):
-                outcomes[trial.key] = outcome
-                if self.store and not outcome.error:
-                    self.store.put(trial, outcome)
-                self._say(trial, outcome)
-                bar.advance(task)
-        return [outcomes[trial.key] for trial in trials]
-
-    def test(self, variants: Variants, seeds: int, probe: Probe | None = None) -> list["Entry"]:
-        """Each variant under each seed."""
         from nlgcl_recbole.reports.entries import Entry
 
-        trials = []
-        for name, (point, layers) in variants.items():
-            for seed in range(self.first_seed, self.first_seed + seeds):
-                settings = resolve(*layers, point, {"seed": seed % 2**32})
-                trials.append(
-                    Trial(f"{name}, seed {seed}", self.settled(settings), True, probe, name)
-                )
-        return [
-            Entry(t.group, t.settings, variants[t.group][0], outcome.facts, outcome.arrays)
-            for t, outcome in zip(trials, self.run(trials), strict=True)
-        ]
+        outcomes: dict[str, FitResult | Failure] = {}
+        pending: dict[str, Trial] = {}
+        for trial in trials:
+            if stored := self.folder and self.folder.get(trial.digest):
+                outcomes[trial.digest] = stored
+                self._say(trial, stored, " (stored)")
+            else:
+                pending.setdefault(trial.digest, trial)
+        todo = list(pending.values())
+        with progress_bar(self.config.run.show_progress) as bar:
+            line = bar.add_task(todo[0].label if len(todo) == 1 else "training", total=len(todo))
+            for place, outcome in self.pool.run([trial.task for trial in todo], self._shared):
+                trial = todo[place]
+                outcomes[trial.digest] = Failure(*outcome) if isinstance(outcome, Lost) else outcome
+                if self.folder and isinstance(outcome, FitResult):
+                    self.folder.put(trial.digest, outcome)
+                self._say(trial, outcomes[trial.digest])
+                bar.advance(line)
+        return [Entry(t.group, t.config, t.point, outcomes[t.digest]) for t in trials]
 
-    def _say(self, trial: Trial, outcome: Outcome, ending: str = "") -> None:
-        facts = outcome.facts
-        if outcome.error:
+    def test(self, variants: Variants, seeds: int, probe: "Probe | None" = None) -> list["Entry"]:
+        """Each variant under each seed."""
+        trials, first = [], self.config.run.seed
+        for name, (point, overrides) in variants.items():
+            for seed in range(first, first + seeds):
+                config = self.settled(resolve(*overrides, point, {"seed": seed % 2**32}))
+                trials.append(Trial(f"{name}, seed {seed}", config, point, name, probe))
+        return self.run(trials)
+
+    def _say(self, trial: Trial, outcome: FitResult | Failure, ending: str = "") -> None:
+        if isinstance(outcome, Failure):
             console.print(f"{trial.label}: failed. {outcome.error}")
-        elif self.is_shown:
+        elif self.config.run.show_progress:
             console.print(
-                f"{trial.label}: valid {trial.settings['valid_metric']} {facts['score']:.4f}, "
-                f"best at epoch {facts['best_epoch']} of {facts['epochs']}, "
-                f"{facts['seconds']:.1f} s{', capped' if facts['capped'] else ''}{ending}"
+                f"{trial.label}: valid {trial.config.training.valid_metric} {outcome.score:.4f}, "
+                f"best at epoch {outcome.best_epoch} of {outcome.epochs}, "
+                f"{outcome.seconds:.1f} s{', capped' if outcome.capped else ''}{ending}"
             )
 
 
@@ -97,35 +100,43 @@ class TrialRunner:
 def open_runner(
     verb: str,
     data: preflight.Table,
-    settings: Settings,
+    rows: Sequence[RunConfig],
     options: ExperimentSettings,
     out: str | Path | None,
-    plan: Mapping[str, Any],
-    rows: Sequence[Settings],
+    kept: Mapping[str, Any],
 ) -> Iterator[TrialRunner]:
-    """`plan` is what a later sitting in the same folder must keep, beside the data.
+    """`kept` is what a later sitting in the same folder must repeat, beside the data.
 
-    `rows` are the kinds of trial to come. One of them must read each setting of a new experiment.
+    `rows` are the kinds of trial to come, and the first says what they share. One of them must read
+    each setting of a new experiment.
     """
     if options.ray:
         require_ray()
-    store, values = None if out is None else Store(out, verb), settings.values
-    begun = store.begun_with() if store and not options.overwrite else {}
-    refuse_ignored(rows, excused=begun)
+    folder = None if out is None else ExperimentFolder(arguments.path("out", out), verb)
+    earlier = folder.read_plan() if folder else None
+    begun = None if options.overwrite else earlier
+    refuse_ignored(rows, excused=begun.config if begun else ())
     with ExitStack() as stack:
-        if store:
-            stack.enter_context(store.claimed())
-        source = preflight.source_of(data, settings)
+        if folder:
+            stack.enter_context(folder.held())
+        source, config = preflight.locate(data, rows[0])
+        preflight.mention_idle(config)
         preflight.import_recbole()
-        may_use_gpu = values["device"] != "cpu" and bool(values["device"] or values["use_gpu"])
-        place = (
-            Cluster(options.ray, options.workers, values["threads"], may_use_gpu)
+        from nlgcl_recbole.pipeline.prepare import prepare
+
+        run, is_legacy = config.run, bool(begun and begun.is_legacy)
+        may_use_gpu = run.device != "cpu" and bool(run.device or run.use_gpu)
+        pool = (
+            Cluster(options.ray, options.workers, run.threads, may_use_gpu)
             if options.ray
-            else Processes(options.workers or 1, values["threads"])
+            else Processes(options.workers or 1, run.threads)
         )
-        runner = TrialRunner(source, settings, stack.enter_context(closing(Workers(place))), store)
-        if store:
-            kept = {key: value for key, value in plan.items() if key not in MACHINE_KEYS}
-            where = {"data": runner.split.checksum, "path": runner.described["path"]}
-            store.begin({"config": kept} | where, options.overwrite)
+        stack.enter_context(closing(pool))
+        prepared = prepare(source, config, begun)
+        if folder:
+            kept = {key: value for key, value in kept.items() if key not in MACHINE_KEYS}
+            plan = Plan(kept, prepared.split.checksum, prepared.summary["path"], is_legacy)
+            folder.begin(plan, options.overwrite)
+        runner = TrialRunner(config, prepared, pool, folder, is_legacy)
+        del prepared
         yield runner

@@ -1,134 +1,119 @@
-"""RecBole's `HyperTuning`, made seeded, complete, parallel and proof against failed trials."""
+"""A search over RecBole's kind of space: seeded, parallel, and proof against failed trials."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import hyperopt
 import numpy as np
+from hyperopt.fmin import generate_trials_to_calculate
 from recbole.trainer import HyperTuning
 
 from nlgcl_recbole.errors import Conflict, UserError
-from nlgcl_recbole.experiments import spaces
 from nlgcl_recbole.experiments.runner import TrialRunner
-from nlgcl_recbole.experiments.trial import Outcome, Trial
-from nlgcl_recbole.settings.resolving import resolve
-from nlgcl_recbole.training.stopping import sign_of
+from nlgcl_recbole.experiments.trial import Trial
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.pipeline import spaces
+from nlgcl_recbole.pipeline.spaces import Point
+from nlgcl_recbole.reports.entries import Entry
+from nlgcl_recbole.scoring.evaluator import sign_of
+from nlgcl_recbole.settings.resolving import Overrides
 
-Point = dict[str, Any]
 # After this many draws in a row that are invalid or were tried, the space counts as used up.
 _MOST_REDRAWS = 200
 # hyperopt's own 20 would be most of a short search. It is fixed, so that a search can be extended.
 _RANDOM_FIRST = 6
+_INFORMED = partial(hyperopt.tpe.suggest, n_startup_jobs=_RANDOM_FIRST, verbose=False)
 
 
-class Tried(NamedTuple):
-    point: Point
-    trial: Trial
-    outcome: Outcome
-
-
-class Search(HyperTuning):
+class Search:
     """Suggestions depend on the seed and on earlier scores alone, so stored trials replay."""
 
     def __init__(
-        self,
-        runner: TrialRunner,
-        layers: Sequence[Mapping[str, Any]],
-        space: spaces.Space,
-        algo: str,
-        trials: int,
+        self, runner: TrialRunner, overrides: Overrides, space: spaces.Space, algo: str
     ) -> None:
-        by_kind: defaultdict[str, dict[str, Any]] = defaultdict(dict)
-        for key, (kind, numbers) in space.items():
-            by_kind[kind][key] = numbers
-        informed = partial(hyperopt.tpe.suggest, n_startup_jobs=_RANDOM_FIRST, verbose=False)
-        suggest = informed if algo == "bayes" else "random"
-        super().__init__(
-            None, params_dict=by_kind or {"choice": {}}, algo=suggest, max_evals=trials
-        )
-        self.runner, self.layers, self.ranges = runner, layers, space
-        self.is_exhaustive, self.is_adaptive = algo == "exhaustive", algo == "bayes"
-        values = resolve(*layers).values
-        self.name, self.sign = values["model"], sign_of(values["valid_metric"])
-        self.random = np.random.default_rng(values["seed"])
-        self.domain, self.record = hyperopt.Domain(None, self.space), hyperopt.Trials()
-        self.tried: list[Tried] = []
+        self.runner, self.overrides, self.space, self.algo = runner, overrides, space, algo
+        config = resolve(*overrides)
+        self.name, self.sign = config.spec.name, sign_of(config.training.valid_metric)
+        self.random = np.random.default_rng(config.run.seed)
+        self.entries: list[Entry] = []
         self.skipped: set[str] = set()
-        # hyperopt's entries for each trial that has been handed out.
-        self._entries: dict[str, list[Any]] = {}
+        self._digests: set[str] = set()
+        # hyperopt's coordinates of each trial that it suggested, and what became of those that ran.
+        self._coordinates: dict[str, Point] = {}
+        self._told: list[tuple[Point, dict[str, Any]]] = []
 
-    def run(self, with_defaults: bool = False) -> Tried | None:
+    def run(self, budget: int, with_defaults: bool = False) -> Entry | None:
         """The best trial, if any ended. `with_defaults` spends the first on the plain settings."""
-        points = self._grid() if self.is_exhaustive else self._draws()
-        waiting: list[tuple[Point, Trial]] = [({}, self._trial({}))] if with_defaults else []
+        is_grid = self.algo == "exhaustive"
+        trials = filter(None, map(self._new, spaces.grid(self.space))) if is_grid else self._draws()
+        waiting = list(filter(None, [self._new({})])) if with_defaults else []
         while True:
-            room = self.max_evals - len(self.tried)
-            room = min(room, self.runner.workers.place.count) if self.is_adaptive else room
-            waiting += islice(points, room - len(waiting))
-            if not waiting:
+            room = budget - len(self.entries)
+            room = min(room, self.runner.pool.count) if self.algo == "bayes" else room
+            if not (waiting := [*waiting, *islice(trials, room - len(waiting))]):
                 break
-            outcomes = self.runner.run([trial for _, trial in waiting])
-            for (point, trial), outcome in zip(waiting, outcomes, strict=True):
-                self.tried.append(Tried(point, trial, outcome))
-                for entry in self._entries[trial.key]:
-                    self._tell(entry, outcome)
+            for trial, entry in zip(waiting, self.runner.run(waiting), strict=True):
+                self.entries.append(entry)
+                if coordinates := self._coordinates.get(trial.digest):
+                    self._told.append((coordinates, self._answer(entry)))
             waiting = []
-        if not self.tried:
+        if not self.entries:
             raise UserError("No point of the search space is a valid set of settings.")
-        ended = [tried for tried in self.tried if not tried.outcome.error]
-        best = max(ended, key=lambda tried: self.sign * tried.outcome.facts["score"], default=None)
-        if best:
-            self.best_params, self.best_score = best.point, best.outcome.facts["score"]
-        return best
+        ended = [entry for entry in self.entries if not entry.error]
+        return max(ended, key=lambda entry: self.sign * entry.result.score, default=None)
 
-    def _trial(self, point: Point) -> Trial:
+    def _answer(self, entry: Entry) -> dict[str, Any]:
+        if entry.error:
+            return {"status": hyperopt.STATUS_FAIL}
+        return {"status": hyperopt.STATUS_OK, "loss": -self.sign * entry.result.score}
+
+    def _new(self, point: Point) -> Trial | None:
+        """`None` for settings that conflict, or that were tried."""
         shown = " ".join(f"{key}={value}" for key, value in point.items()) or "with its defaults"
-        values = self.runner.settled(resolve(*self.layers, point))
-        trial = Trial(f"{self.name} {shown}", values, is_tested=False)
-        self._entries.setdefault(trial.key, [])
+        try:
+            config = self.runner.settled(resolve(*self.overrides, point))
+        except Conflict:
+            self.skipped.add(str(point))
+            return None
+        if (trial := Trial(f"{self.name} {shown}", config, point)).digest in self._digests:
+            return None
+        self._digests.add(trial.digest)
         return trial
 
-    def _new_trial(self, point: Point) -> Trial | None:
-        """`None` for settings that conflict, or that were tried."""
-        known = len(self._entries)
-        with suppress(Conflict):
-            trial = self._trial(point)
-            return trial if len(self._entries) > known else None
-        self.skipped.add(str(point))
-        return None
-
-    def _grid(self) -> Iterator[tuple[Point, Trial]]:
-        return ((p, trial) for p in spaces.grid(self.ranges) if (trial := self._new_trial(p)))
-
-    def _draws(self) -> Iterator[tuple[Point, Trial]]:
-        misses = 0
-        while self.ranges and misses < _MOST_REDRAWS:
-            # The informed search would suggest the same point again.
-            suggest = hyperopt.rand.suggest if misses else self.algo
-            seed = int(self.random.integers(2**31 - 1))
-            (entry,) = suggest(self.record.new_trial_ids(1), self.domain, self.record, seed)
-            drawn = hyperopt.space_eval(self.space, hyperopt.base.spec_from_misc(entry["misc"]))
-            point = {key: self._plain(key, drawn[key]) for key in self.ranges}
-            if trial := self._new_trial(point):
-                self._entries[trial.key].append(entry)
-                yield point, trial
+    def _draws(self) -> Iterator[Trial]:
+        by_kind: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+        for key, (kind, numbers) in self.space.items():
+            by_kind[kind][key] = numbers
+        space, misses = HyperTuning(None, params_dict=by_kind, algo="random").space, 0
+        while misses < _MOST_REDRAWS:
+            # After a miss, the informed search would suggest the same point again.
+            drawn, coordinates = self._suggestion(space, self.algo == "bayes" and not misses)
+            if trial := self._new({key: self._plain(key, drawn[key]) for key in self.space}):
+                self._coordinates[trial.digest] = coordinates
+                yield trial
             misses = 0 if trial else misses + 1
 
+    def _suggestion(self, space: Any, is_informed: bool) -> tuple[Point, Point]:
+        """hyperopt has no call for one point, so `fmin` replays the known ones and adds one."""
+        told, asked = self._told if is_informed else [], []
+        answers = (answer for _, answer in told)
+
+        def replay(point: Point) -> Any:
+            asked.append(point)
+            return next(answers, 0.0)
+
+        record = generate_trials_to_calculate([coordinates for coordinates, _ in told])
+        record.refresh()
+        algo = _INFORMED if is_informed else hyperopt.rand.suggest
+        hyperopt.fmin(
+            replay, space, algo, len(told) + 1, trials=record, rstate=self.random, verbose=False
+        )
+        return asked[-1], {key: values[-1] for key, values in record.vals.items()}
+
     def _plain(self, key: str, value: Any) -> Any:
-        if self.ranges[key].kind != "choice":
+        if self.space[key].kind != "choice":
             return spaces.rounded(value)
         return list(value) if isinstance(value, tuple) else value
-
-    def _tell(self, entry: dict[str, Any], outcome: Outcome) -> None:
-        entry["state"], entry["result"] = hyperopt.JOB_STATE_DONE, {"status": hyperopt.STATUS_FAIL}
-        if not outcome.error:
-            entry["result"] = {
-                "status": hyperopt.STATUS_OK,
-                "loss": -self.sign * outcome.facts["score"],
-            }
-        self.record.insert_trial_doc(entry)
-        self.record.refresh()

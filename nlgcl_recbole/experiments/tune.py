@@ -1,14 +1,14 @@
 """`tune`: a search on the validation pairs, and a test of its winner."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.experiments import spaces
-from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.pipeline import preflight, spaces
 from nlgcl_recbole.settings.properties import WINNER_KEYS
-from nlgcl_recbole.settings.resolving import check, resolve
+from nlgcl_recbole.settings.resolving import Overrides
 from nlgcl_recbole.settings.schema import ExperimentSettings
 
 if TYPE_CHECKING:
@@ -36,50 +36,42 @@ def tune(
     `algo` is `exhaustive`, `random` or `bayes`: by default the first, where `trials` allows it.
     """
     asked = {"algo": algo, "trials": trials, "workers": workers, "ray": ray, "overwrite": overwrite}
-    options, layers = (
-        check(ExperimentSettings, asked),
-        preflight.layers_of(data, config_files, settings),
-    )
-    checked = resolve(*layers)
+    options = ExperimentSettings.check(asked)
+    overrides = preflight.overrides_of(data, config_files, settings)
+    config = resolve(*overrides)
     if not isinstance(params_file, str | Path | None):
         raise UserError("params_file must be the path of a .hyper file.")
-    space = spaces.named_space(params_file) if params_file else spaces.everyday_space(checked)
+    space = spaces.named_space(params_file) if params_file else spaces.everyday_space(config)
     if not space:
         raise UserError(
             "The usual space has no key left to search. Give another with --params_file."
         )
     if options.trials == 0:
         raise UserError("A search needs at least one trial.")
-    preflight.require_validation(checked)
+    preflight.require_validation(config)
     preflight.refuse_varied(space, settings, "The search")
-    rows = spaces.check_space(space, layers)
+    rows = spaces.check_space(space, overrides)
     algo, budget = _method(space, options, is_everyday=not params_file)
-    preflight.mention_idle(checked)
 
     from nlgcl_recbole.experiments.runner import open_runner
 
-    with open_runner("tune", data, checked, options, out, checked.given, rows) as runner:
+    with open_runner("tune", data, rows, options, out, config.given) as runner:
         from nlgcl_recbole.experiments.search import Search
-        from nlgcl_recbole.reports.entries import Entry
         from nlgcl_recbole.reports.tuning import Tuning
 
-        model, search = checked.values["model"], Search(runner, layers, space, algo, budget)
-        best = search.run(with_defaults=not params_file and algo != "exhaustive")
-        entries = [
-            Entry(model, t.trial.settings, t.point, t.outcome.facts, {}) for t in search.tried
-        ]
-        winner, chosen = None, {}
-        if best:
-            (winner,) = runner.test({"the winner": (best.point, layers)}, 1)
-            chosen = _reproducing(layers, best.point, best.outcome.facts["config"])
+        search, winner, chosen = Search(runner, overrides, space, algo), None, {}
+        if best := search.run(budget, with_defaults=not params_file and algo != "exhaustive"):
+            (winner,) = runner.test({"the winner": (best.point, overrides)}, 1)
+            chosen = _reproducing(overrides, best.point, best.result.config)
+        entries = search.entries
         method = f"Search: {algo}. Trials: {len(entries)}."
         if search.skipped:
             method += f" Points skipped because their settings conflict: {len(search.skipped)}."
-        tuning = Tuning(entries, list(space), winner, chosen, runner.described, method)
+        tuning = Tuning(entries, list(space), winner, chosen, runner.data, method)
         if out is not None:
             tuning.write(Path(out))
-    if not winner or winner.status == "failed":
-        raise UserError(f"No trial gave a result. {(winner or entries[0]).facts['error']}")
+    if not winner or winner.error:
+        raise UserError(f"No trial gave a result. {(winner or entries[0]).error}")
     return tuning
 
 
@@ -98,10 +90,10 @@ def _method(space: spaces.Space, options: ExperimentSettings, is_everyday: bool)
 
 
 def _reproducing(
-    layers: Sequence[Mapping[str, Any]], point: Mapping[str, Any], used: Mapping[str, Any]
+    overrides: Overrides, point: spaces.Point, used: Mapping[str, Any]
 ) -> dict[str, Any]:
     """What was set or chosen. The preset derives the rest again, so the file suits a refit too."""
-    winner = resolve(*layers, point)
+    winner = resolve(*overrides, point)
     left_out = "show_progress", "threads", *winner.ignored
     return {key: used[key] for key in WINNER_KEYS} | {
         key: value

@@ -1,9 +1,10 @@
 """What every graph model shares: the tables, the graph, the ranking loss and scoring."""
 
 import copy
+from collections.abc import Callable
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from recbole.config import Config
@@ -14,15 +15,36 @@ from recbole.utils import InputType
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from nlgcl_recbole.data.pairs import pair_columns, pair_matrix
+from nlgcl_recbole.compat.repairs import repair_config
+from nlgcl_recbole.data.dataset import interactions_of
 from nlgcl_recbole.models.backends import backend_name, load_backend
 from nlgcl_recbole.models.batch import Batch, tally
+from nlgcl_recbole.models.registry import spec_of
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Propagated
-from nlgcl_recbole.settings import rules
-from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.settings.resolving import check, model_defaults
+from nlgcl_recbole.scoring.evaluator import Evaluation
+from nlgcl_recbole.settings.recbole_config import model_settings
+
+# Ranks the validation pairs by a `Z`.
+Judge = Callable[[Tensor], Evaluation]
+
+# Whoever holds a model class needs a `Config` to build it with.
+repair_config()
+
+
+class Footprint(NamedTuple):
+    """What a step holds in memory: `arrays` of a table's size and `width`, and the graph."""
+
+    width: int
+    arrays: int
+    bytes_a_pair: int = 70
+    # The candidates in one draw, and the anchors that share it.
+    draws: tuple[int, int] | None = None
+
+
+def bpr(liked: Tensor, other: Tensor) -> Tensor:
+    return softplus(other - liked).mean()
 
 
 class GeneralGraphRecommender(GeneralRecommender):
@@ -39,22 +61,18 @@ class GeneralGraphRecommender(GeneralRecommender):
     arrays_a_layer = 4
     # Whether torch's own dense operations take much of a step, and so deserve the threads.
     is_dense = False
+    # The buffers that `fit_readout` chooses, and the length of the lists that it needs.
+    fitted_buffers: tuple[str, ...] = ()
+    validation_depth = 1
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
-        # A dataset of the caller's own has not done this yet.
-        rules.settle(config.final_config_dict, *pair_columns(dataset))
-        name = next(c.__name__ for c in type(self).__mro__ if c.__module__.startswith(__package__))
-        values, schema = config.final_config_dict, MODEL_SETTINGS[name]
-        # A whole config, such as a checkpoint's, describes its model whatever the defaults are now.
-        if any(field.is_required() and k not in values for k, field in schema.model_fields.items()):
-            values = model_defaults(name, config["preset"]) | values
-        self.settings = check(schema, values)
-        width = self.settings.embedding_size
-        self.seen = pair_matrix(dataset)
+        self.interactions = interactions_of(dataset)
+        self.settings = model_settings(config, spec_of(type(self)), self.interactions)
+        width, self.seen = self.settings.embedding_size, self.interactions.matrix
         # The trials of a search share one graph, and what is derived from it.
-        self.is_graph_shared = hasattr(dataset, "shared_graph")
-        self.graph = dataset.shared_graph if self.is_graph_shared else Graph(self.seen)
+        shared = getattr(dataset, "shared_graph", None)
+        self.graph, self.is_graph_shared = shared or Graph(self.seen), bool(shared)
         # What `propagate` runs over. The start and fold-in always use `graph`.
         self.weighted_graph = self.graph
         self.backend = backend_name(config["backend"], self.device)
@@ -67,6 +85,11 @@ class GeneralGraphRecommender(GeneralRecommender):
         self._first_rows = [table[1].tolist() for table in self.tables]
         self._epoch = -1
         self._vectors: tuple[Any, tuple[Tensor, Tensor]] | None = None
+
+    @classmethod
+    def footprint(cls, settings: Any) -> Footprint:
+        layers = getattr(settings, "n_layers", 0)
+        return Footprint(settings.embedding_size, cls.arrays_a_layer * layers)
 
     @cached_property
     def edge_index(self) -> Tensor:
@@ -100,6 +123,10 @@ class GeneralGraphRecommender(GeneralRecommender):
         """`Z`, for every node."""
         return self.propagate().mean
 
+    def fit_readout(self, judge: Judge) -> tuple[dict[str, Tensor], Evaluation]:
+        """New values for `fitted_buffers`, and how they validate. The model is left as it is."""
+        return {}, judge(self.readout())
+
     def passed_to_users(self) -> Tensor | None:
         """The items' rows `X` for which `Â X` is most of the users' `Z`, where they are known."""
         if type(self).readout is not GeneralGraphRecommender.readout:
@@ -121,8 +148,7 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def bpr_mean(self, final: Tensor, batch: Batch) -> Tensor:
         """`mean softplus(z_u·z_j − z_u·z_i)`."""
-        positive, negative = self.scores(final, batch)
-        return softplus(negative - positive).mean()
+        return bpr(*self.scores(final, batch))
 
     def scores(self, final: Tensor, batch: Batch) -> tuple[Tensor, ...]:
         """`z_u·z_i` and `z_u·z_j` for each triple."""
@@ -163,7 +189,7 @@ class GeneralGraphRecommender(GeneralRecommender):
         return self._vectors[1]
 
     def train(self, mode: bool = True, epoch: int | None = None) -> Self:
-        """A stock trainer names no epoch, but calls this once before each."""
+        """RecBole's trainer names no epoch, but calls this once before each."""
         self._vectors = None
         if mode:
             self._epoch = self._epoch + 1 if epoch is None else epoch

@@ -1,46 +1,56 @@
-"""A final vector that weighs each layer by the node's side, degree and length in that layer."""
+"""LightGCN's propagation with the two parts that `fast` adds: `item_exponent` and `fitted_mix`."""
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
 from torch import Tensor
 
-# A constant, the log of the layer's length, and the log of the degree.
-N_FEATURES = 3
-# Rare nodes lie far from those that a fit sees, and must not get wild weights.
-_FARTHEST = 3.0
+from nlgcl_recbole.models import mix_fit
+from nlgcl_recbole.models.base import GeneralGraphRecommender, Judge
+from nlgcl_recbole.scoring.evaluator import Evaluation
 
 
-class Layers:
-    """`Z_v = mean_l exp(mix[side(v), l] · features[v, l]) E_vˡ`. A mix of zeros gives the mean.
+class LayerMixRecommender(GeneralGraphRecommender):
+    """The loss scores with the layers' mean. The mix changes only the vectors that are served."""
 
-    The features are centred on each side's mean over pairs, so a mix outlasts more training.
-    """
+    layer_mix: Tensor
+    item_exponent: Tensor
 
-    def __init__(self, layers: Sequence[Tensor], degree: Tensor, n_users: int) -> None:
-        self.layers, self.n_users = layers, n_users
-        lengths = torch.stack([layer.norm(dim=1) for layer in layers], 1).clamp(min=1e-12)
-        degrees = degree.clamp(min=1)[:, None].expand_as(lengths)
-        logs = torch.stack([lengths, degrees], 2).log()
-        centred = [
-            side - torch.tensordot(pairs / pairs.sum(), side, 1)
-            for side, pairs in zip(self._sides(logs), self._sides(degree), strict=True)
-        ]
-        ones = torch.ones_like(lengths)[..., None]
-        self.features = torch.cat([ones, torch.cat(centred).clamp(-_FARTHEST, _FARTHEST)], 2)
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        self.weighted_graph = self.graph.with_item_exponent(self.settings.item_exponent)
+        mix = torch.zeros(2, self.settings.n_layers + 1, mix_fit.N_FEATURES)
+        exponent = torch.tensor([self.settings.item_exponent])
+        for name, value in {"layer_mix": mix, "item_exponent": exponent}.items():
+            self.register_buffer(name, value, persistent=self.settings.fitted_mix)
+        if self.settings.fitted_mix:
+            self.fitted_buffers, self.validation_depth = ("layer_mix",), mix_fit.CANDIDATES
 
-    def _sides(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return rows[: self.n_users], rows[self.n_users :]
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """Weights score as they did when saved, whatever exponent this config has derived."""
+        exponent = state.get(f"{prefix}item_exponent", self.item_exponent).item()
+        if exponent != self.item_exponent.item():
+            self.weighted_graph = self.graph.with_item_exponent(exponent)
+            self.__dict__.pop("edge_weight", None)
+        super()._load_from_state_dict(state, prefix, *rest)
 
-    def weights(self, mix: Tensor) -> Tensor:
-        """`[nodes, layers]`."""
-        sides = zip(self._sides(self.features), mix, strict=True)
-        exponents = torch.cat([(features * own).sum(2) for features, own in sides])
-        return exponents.exp() / len(self.layers)
+    def _layers(self) -> mix_fit.Layers:
+        degrees = self.graph.degrees(self.layer_mix)
+        return mix_fit.Layers(self.propagate().layers, degrees, self.n_users)
 
-    def mixed(self, mix: Tensor) -> Tensor:
-        weights = self.weights(mix)
-        final = self.layers[0] * weights[:, :1]
-        for place, layer in enumerate(self.layers[1:], 1):
-            final.addcmul_(layer, weights[:, place, None])
-        return final
+    def readout(self) -> Tensor:
+        return self._layers().mixed(self.layer_mix) if self.fitted_buffers else super().readout()
+
+    def fit_readout(self, judge: Judge) -> tuple[dict[str, Tensor], Evaluation]:
+        if not self.fitted_buffers:
+            return super().fit_readout(judge)
+        mix, evaluation = mix_fit.fitted_mix(self._layers(), self.layer_mix, judge)
+        return {"layer_mix": mix}, evaluation
+
+    def passed_to_users(self) -> Tensor:
+        layers, factors = self.propagate().layers, self.weighted_graph.item_factors
+        shares = self.layer_mix[0, 1:, 0].exp() / len(layers)
+        passed = torch.tensordot(shares, torch.stack([x[self.n_users :] for x in layers[:-1]]), 1)
+        return passed if factors is None else passed * torch.from_numpy(factors[:, None]).to(passed)

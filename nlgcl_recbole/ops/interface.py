@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-import scipy.sparse as sp
+import torch
 from torch import Tensor
 
 from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.ops.ranking import Ranker
 
 
 class Propagated(NamedTuple):
@@ -104,11 +105,5 @@ class Ops(Protocol):
     def release(self) -> None:
         """Give back the memory that is held for the next step."""
 
-    def top_k(
-        self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Each query's `k` best items and their scores, best first.
-
-        Item 0 (padding) and the items in the query's row of `masked` are left out. Where fewer
-        than `k` remain, the row ends in item 0 with a score of `−inf`.
-        """
+    def ranker(self, device: torch.device, items: np.ndarray, allowed: np.ndarray) -> Ranker:
+        """For the rows of `items` that are `allowed`."""

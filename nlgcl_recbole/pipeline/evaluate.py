@@ -1,6 +1,8 @@
 """`evaluate`: a saved run against its own test pairs, or against a new table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +15,13 @@ from nlgcl_recbole.data.id_map import pairs_by_id
 from nlgcl_recbole.data.readers.rows import LoadReport
 from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.ops.numba.topk import Ranker
 from nlgcl_recbole.serving.earlier import USER_METRICS
 from nlgcl_recbole.serving.inputs import Inputs
 from nlgcl_recbole.serving.output import Output
 from nlgcl_recbole.serving.run import Run, load
 from nlgcl_recbole.settings import arguments
-from nlgcl_recbole.settings.resolving import check
-from nlgcl_recbole.settings.schema import TrainingSettings
+from nlgcl_recbole.settings.schema import MetricSettings
 
 
 def evaluate(
@@ -40,11 +42,11 @@ def evaluate(
     threads = arguments.threads(threads)
     output = None if per_user is None else Output("per_user", per_user, USER_METRICS, overwrite)
     run = run if isinstance(run, Run) else load(run)
-    run.model.require_vectors()
+    recommender = run.recommender
     chosen = {key: v for key, v in {"metrics": metrics, "topk": topk}.items() if v is not None}
-    settings = check(TrainingSettings, run.model.config | chosen)
+    settings = MetricSettings.check({**run.model.config, **chosen})
     if data is not None:
-        pairs, _ = Inputs(run.model.config, options, has_pairs=True).pairs(data, "data")
+        pairs, _ = Inputs(dict(run.model.config), options, has_pairs=True).pairs(data, "data")
         target = _new_pairs(run, pairs)
     elif options:
         raise UserError(f"Unknown option {next(iter(options))}, or it needs --data.")
@@ -54,22 +56,17 @@ def evaluate(
             "ones with --data. The figures of the held-out run are in result.json."
         )
 
-    import torch
-
-    from nlgcl_recbole.ops.numba.backend import NumbaOps
     from nlgcl_recbole.scoring.evaluator import Evaluator
 
-    model, recommender = run.model, run.recommender
-    masked = model.pairs["train"] + model.pairs["valid"] + model.pairs["test"]
-    asked = settings.metrics, settings.topk, settings.tail_ratio
-    evaluator = Evaluator(target, masked, *asked, fold_in=lambda: model.fold_in)
-    vectors = torch.from_numpy(model.user_vectors), torch.from_numpy(model.item_vectors)
-    ops = NumbaOps(threads or recommender.workers.threads)
-    result = evaluator.score(ops, *vectors, model.pairs["train"])
+    train, valid, test = run.model.pairs.values()
+    scorer = replace(
+        recommender.scorer, make_ranker=partial(Ranker, threads=threads or run.threads)
+    )
+    evaluation = Evaluator(target, train + valid + test, settings).evaluate(scorer)
     if output:
-        ids = recommender.users.arrow_by_row.take(evaluator.users)
-        output.write([pa.table({"user_id": ids, **evaluator.per_user})])
-    return result
+        ids = recommender.users.arrow_by_row.take(evaluation.users)
+        output.write([pa.table({"user_id": ids, **evaluation.per_user})])
+    return evaluation.metrics
 
 
 def _new_pairs(run: Run, pairs: pd.DataFrame) -> sp.csr_array:

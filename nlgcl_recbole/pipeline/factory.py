@@ -1,35 +1,49 @@
-"""From checked settings to a config and a trainer, for a model of ours or of RecBole's."""
+"""From settings to a trainer on this machine, for a model of ours or of RecBole's."""
 
 import time
-from collections.abc import Mapping
-from typing import Any
 
-from recbole.data.dataset import Dataset
+import torch
 
-from nlgcl_recbole.models import MODELS
+from nlgcl_recbole.data.dataset import InteractionsDataset
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.backends import backend_name
-from nlgcl_recbole.settings.recbole_config import CheckedConfig
-from nlgcl_recbole.settings.recbole_models import is_recboles
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.recbole_config import RecBoleConfig
 from nlgcl_recbole.training.base import BaseTrainer
 from nlgcl_recbole.training.memory import require_room
 from nlgcl_recbole.training.trainer import Trainer
 
 
-def make_config(values: Mapping[str, Any], dataset: str) -> CheckedConfig:
-    if is_recboles(values["model"]):
-        from nlgcl_recbole.plugin.recbole_trainer import upstream_class
+def on_this_machine(config: RunConfig) -> RunConfig:
+    """With the device, the thread count and the back end filled in."""
+    run = config.run
+    name = run.device or (
+        "cuda" if run.use_gpu and run.gpu_id and torch.cuda.is_available() else "cpu"
+    )
+    device = torch.device(f"cuda:{run.gpu_id or 0}" if name == "cuda" else name)
+    if (device.index or 0) >= (available := getattr(torch, device.type).device_count()):
+        raise UserError(
+            f"There is no device {device}: torch finds {available} of that kind. "
+            "Use --device cpu, or another --gpu_id."
+        )
+    backend = backend_name(run.backend, device) if config.spec.is_ours else run.backend
+    threads = run.threads or torch.get_num_threads()
+    return config.changed(device=str(device), threads=threads, backend=backend)
 
-        return CheckedConfig(upstream_class(values["model"]), dataset, values)
-    config = CheckedConfig(MODELS[values["model"]], dataset, values)
-    config["backend"] = backend_name(values["backend"], config["device"])
-    return config
 
-
-def make_trainer(config: CheckedConfig, train: Dataset) -> BaseTrainer:
-    if is_recboles(config.full_name):
+def build_trainer(
+    config: RunConfig, train: Interactions, graph: Graph | None = None
+) -> BaseTrainer:
+    """Models that are given one `graph` share what is derived from it."""
+    if not config.spec.is_ours:
         from nlgcl_recbole.plugin.recbole_trainer import RecBoleModelTrainer
 
         return RecBoleModelTrainer(config, train)
-    require_room(config, train.user_num, train.item_num, len(train))
-    started = time.perf_counter()
-    return Trainer(config, config.model_class(config, train).to(config["device"]), started)
+    require_room(config, train.matrix.shape, len(train))
+    recboles = RecBoleConfig(config, config.spec.load())
+    dataset = InteractionsDataset(recboles, train)
+    dataset.shared_graph, started = graph, time.perf_counter()
+    model = recboles.model_class(recboles, dataset).to(config.run.device)
+    return Trainer(model, config.training, config.run.seed, started)

@@ -10,31 +10,27 @@ from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings import properties
-from nlgcl_recbole.settings.resolving import K_CORE_KEYS, Settings, check
-from nlgcl_recbole.settings.schema import DataSettings
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.resolving import Overrides
+from nlgcl_recbole.settings.schema import K_CORE_KEYS
 
 Table: TypeAlias = Tables | None
 Files: TypeAlias = str | Path | Sequence[str | Path] | None
 
 
-def layers_of(
-    data: Table, config_files: Files, settings: Mapping[str, Any]
-) -> list[dict[str, Any]]:
-    """The user's settings, weakest first."""
+def overrides_of(data: Table, config_files: Files, settings: Mapping[str, Any]) -> Overrides:
     is_several = isinstance(config_files, list | tuple)
     files: Any = config_files if is_several else [config_files] if config_files else []
     if not all(isinstance(file, str | os.PathLike) for file in files):
         raise UserError(f"config_files must be a path or a list of paths, not {config_files!r}.")
-    layers = [*(properties.read_yaml(Path(file)) for file in files), dict(settings)]
-    if data is not None:
-        if settings.get("dataset"):
-            raise UserError("Give --data or --dataset, not both.")
-        layers.append({"dataset": None})
-    return layers
+    overrides = [*(properties.read_yaml(Path(file)) for file in files), settings]
+    if data is not None and settings.get("dataset"):
+        raise UserError("Give --data or --dataset, not both.")
+    return overrides if data is None else [*overrides, {"dataset": None}]
 
 
-def require_validation(settings: Settings) -> None:
-    if not settings.values["eval_step"]:
+def require_validation(config: RunConfig) -> None:
+    if not config.training.eval_step:
         raise UserError("A search chooses on validation data, so eval_step cannot be 0.")
 
 
@@ -45,9 +41,9 @@ def refuse_varied(keys: Iterable[str], settings: Mapping[str, Any], by: str) -> 
             raise UserError(f"{by} varies {key}, so it cannot be set.")
 
 
-def mention_idle(settings: Settings) -> None:
-    if settings.idle:
-        console.print(f"These keys have no effect here: {', '.join(settings.idle)}")
+def mention_idle(config: RunConfig) -> None:
+    if config.idle:
+        console.print(f"These keys have no effect here: {', '.join(config.idle)}")
 
 
 def import_recbole() -> None:
@@ -56,20 +52,20 @@ def import_recbole() -> None:
     defer_scikit_learn()
 
 
-def source_of(data: Any, settings: Settings) -> catalogue.Source:
-    options = check(DataSettings, settings.values)
+def locate(data: Table, config: RunConfig) -> tuple[catalogue.Source, RunConfig]:
+    """The data's tables; and the settings, less a named set's k-core if it is a given split."""
     if data is None:
-        name = options.dataset or catalogue.BUNDLED
-        source = catalogue.from_name(name, options, settings.values["show_progress"])
+        name = config.data.dataset or catalogue.BUNDLED
+        source = catalogue.from_name(name, config.data, config.run.show_progress)
     else:
-        source = catalogue.from_data(data, options)
+        source = catalogue.from_data(data, config.data)
     for key in ("min_interactions", *K_CORE_KEYS) if len(source.tables) > 1 else ():
-        if settings.values[key] not in (None, 0, "[0,inf)"):
+        if getattr(config.data, key) not in (None, 0, "[0,inf)"):
             reason = (
                 f"{key} cannot filter a given split: test pairs would decide what is trained on."
             )
-            if key in settings.given:
+            if key in config.given:
                 raise UserError(reason)
             console.print(f"{reason} It is left off.")
-            settings.values[key] = None
-    return source
+            config = config.changed(**{key: None})
+    return source, config

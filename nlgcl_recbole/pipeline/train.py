@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight
-from nlgcl_recbole.pipeline.resume import is_read_the_old_way, reading_as_begun
 from nlgcl_recbole.settings import arguments
-from nlgcl_recbole.settings.resolving import refuse_ignored, resolve
+from nlgcl_recbole.settings.unused import refuse_ignored
 
 if TYPE_CHECKING:
     from nlgcl_recbole.serving.run import Run
@@ -44,39 +44,36 @@ def train(
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
     if refit and with_valid:
         raise UserError("Give --refit or --with_valid, not both: each decides what is saved.")
-    layers = preflight.layers_of(data, config_files, settings)
-    checked = resolve(*layers)
+    overrides = preflight.overrides_of(data, config_files, settings)
+    config = resolve(*overrides)
     if auto:
-        preflight.require_validation(checked)
+        preflight.require_validation(config)
 
+    from nlgcl_recbole.store.migrations import overrides_as_begun
     from nlgcl_recbole.store.run_folder import RunFolder
 
     folder = None if out is None else RunFolder(out)
     with folder.claimed(resume=resume, overwrite=overwrite) if folder else nullcontext():
-        earlier = folder.read_progress() if folder and resume else None
-        if earlier:
-            checked = resolve(reading_as_begun(earlier.plan), earlier.plan["given"], *layers)
-            refit = refit or earlier.plan["refit"]
-            with_valid = with_valid or earlier.plan.get("with_valid", False)
-            if auto and not earlier.plan.get("auto"):
+        if earlier := folder.read_progress() if folder and resume else None:
+            plan = earlier.plan
+            config = resolve(overrides_as_begun(plan), plan.given, *overrides)
+            refit, with_valid = refit or plan.refit, with_valid or plan.with_valid
+            if auto and not plan.auto:
                 raise UserError(f"{out} was begun without --auto. To start again, use --overwrite.")
-            if data is None and not checked.values["dataset"]:
-                data = earlier.plan["path"]
-                if not data and earlier.plan["from_frame"]:
+            if data is None and not config.data.dataset:
+                data = plan.path
+                if not data and plan.from_frame:
                     raise UserError(
                         f"{out} was trained on a table in memory, a tuple or a pipe: pass it "
                         "again to resume."
                     )
-        elif resume and data is None and not checked.values["dataset"]:
+        elif resume and data is None and not config.data.dataset:
             raise UserError(f"{out} holds nothing to resume. Give --data or --dataset to start.")
-        if not earlier:
-            refuse_ignored([checked])
-        source = preflight.source_of(data, checked)
-        if folder and earlier and is_read_the_old_way(earlier.plan) and folder.model.exists():
-            source.stored = folder.read_model(), earlier.plan["data"]
-        preflight.mention_idle(checked)
+        else:
+            refuse_ignored([config])
+        source, config = preflight.locate(data, config)
+        preflight.mention_idle(config)
         preflight.import_recbole()
-        from nlgcl_recbole.experiments.job import Job
+        from nlgcl_recbole.pipeline.run import Stages, run
 
-        job = Job(checked, source, folder, refit, with_valid, earlier, started)
-        return job.run(auto and not earlier)
+        return run(source, config, Stages(auto, refit, with_valid), folder, earlier, started)

@@ -6,29 +6,33 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout, suppress
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from tempfile import TemporaryDirectory
 from typing import Any
-from unittest import mock
 
 import numpy as np
+import recbole.trainer.trainer
+import scipy.sparse as sp
 import torch
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from recbole.data.utils import get_dataloader
 from recbole.sampler import Sampler
 from recbole.utils import ModelType
 from torch import Tensor
 
-from nlgcl_recbole.compat.repairs import capped_clusters, repair_models
-from nlgcl_recbole.data.pairs import pair_matrix
+from nlgcl_recbole.compat.repairs import capped_clusters, repair_models, swapped
+from nlgcl_recbole.data.dataset import InteractionsDataset
+from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.backends import backend_name, load_backend
 from nlgcl_recbole.ops.graph import Graph
-from nlgcl_recbole.scoring.evaluator import Evaluator
-from nlgcl_recbole.settings.recbole_config import CheckedConfig
-from nlgcl_recbole.training.base import BaseTrainer, Validator
+from nlgcl_recbole.scoring.evaluator import SCORES_A_BLOCK, blocks
+from nlgcl_recbole.scoring.scorer import Ranking, Scorer
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.recbole_config import RecBoleConfig
+from nlgcl_recbole.training.base import BaseTrainer, Validator, refuse_divergence
 from nlgcl_recbole.training.fold_in import fold_in_table
 
 # RecBole's graph models keep their final vectors under these names.
@@ -37,7 +41,7 @@ _PROBED_USERS = 8
 
 
 class _Finished(Exception):
-    """Ends a stock trainer's loop."""
+    """Ends the loop of RecBole's trainer."""
 
 
 @contextmanager
@@ -56,18 +60,42 @@ def _quiet_k_means() -> Any:
     """Otherwise faiss says twice an epoch that it would like more points."""
     import faiss
 
-    return mock.patch("faiss.Kmeans", partial(faiss.Kmeans, min_points_per_centroid=1))
+    return swapped(faiss, "Kmeans", partial(faiss.Kmeans, min_points_per_centroid=1))
 
 
-def upstream_class(model: str) -> type:
-    host, _, name = model.partition(":")
-    repair_models()
-    with _as_user_error(model):
-        return getattr(import_module(f"{host}.model.general_recommender.{name.lower()}"), name)
+class _NoBoard:
+    """RecBole's trainer would open a TensorBoard folder in the working directory."""
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *args, **kwargs: None
+
+
+@dataclass(frozen=True, eq=False)
+class CallingScorer(Scorer):
+    """For a model that has no vectors. `predict` gives every item's score for some users."""
+
+    predict: Callable[[np.ndarray], Tensor]
+
+    def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
+        return self.predict(users).cpu().numpy()
+
+    def top_k(
+        self, users: np.ndarray, mask: sp.csr_array, k: int, *, rows: np.ndarray | None = None
+    ) -> Ranking:
+        items, best = np.zeros((len(users), k), np.int64), np.full((len(users), k), -np.inf)
+        rows = users if rows is None else rows
+        for block in blocks(len(users), SCORES_A_BLOCK // mask.shape[1]):
+            scores = torch.from_numpy(self.scores(users[block]))
+            scores[:, 0] = scores[mask[rows[block]].nonzero()] = -torch.inf
+            refuse_divergence(scores.max() < torch.inf)
+            values, ids = scores.topk(min(k, scores.shape[1]))
+            ids[values <= torch.finfo(values.dtype).min] = 0
+            items[block, : ids.shape[1]], best[block, : ids.shape[1]] = ids, values
+        return items, best
 
 
 class _Steps:
-    """A stock data loader whose batches pass through `paced`."""
+    """A data loader of RecBole's whose batches pass through `paced`."""
 
     def __init__(self, loader: Any, paced: Callable[[Any], Iterator[Any]]) -> None:
         self.loader, self.paced = loader, paced
@@ -80,55 +108,47 @@ class _Steps:
 
 
 class RecBoleModelTrainer(BaseTrainer):
-    def __init__(self, config: CheckedConfig, train: Dataset) -> None:
-        super().__init__(config, pair_matrix(train), None)
-        self.name, self.config = config.full_name, copy.deepcopy(config)
-        device, host = config["device"], self.name.partition(":")[0]
+    def __init__(self, run: RunConfig, train: Interactions) -> None:
+        self.name, library = run.spec.name, run.spec.name.partition(":")[0]
+        repair_models()
+        with _as_user_error(self.name):
+            self.config = config = RecBoleConfig(run, run.spec.load())
+        super().__init__(run.training, train.matrix, time.perf_counter())
+        device, args = config["device"], run.training.train_neg_sample_args
         self.ops = load_backend(backend_name(None, device), device, config["threads"], 0)
         if wanted := config["num_clusters"]:
-            fewest = min((train.user_num - 1, "users"), (train.item_num - 1, "items"))
-            self.config["num_clusters"] = capped_clusters(wanted, *fewest)
+            fewest = min((len(train.user_ids), "users"), (len(train.item_ids), "items"))
+            config["num_clusters"] = capped_clusters(wanted, *fewest)
+        self._scratch = TemporaryDirectory()
+        config["checkpoint_dir"] = self._scratch.name
         with _as_user_error(self.name):
-            dataset = self._dataset(host, train)
+            kind: Any = InteractionsDataset
+            if library == "recbole_gnn":
+                theirs = import_module("recbole_gnn.data.dataset").GeneralGraphDataset
+                kind = type("GraphDataset", (kind, theirs), {})
+            dataset = kind(config, train)
             # The training pairs alone, so that popularity counts no held-out one.
-            args = self.settings.train_neg_sample_args
             sampler = Sampler("train", dataset, args.distribution, args.alpha).set_phase("train")
-            loader = get_dataloader(self.config, "train")
-            self.loader = loader(self.config, dataset, sampler, shuffle=config["shuffle"])
-            self.model = config.model_class(self.config, dataset).to(device)
-            get_trainer = import_module(f"{host}.utils").get_trainer
-            self._scratch = TemporaryDirectory()
-            self.config["checkpoint_dir"] = self._scratch.name
-            # A stock trainer opens a TensorBoard folder in the working directory.
-            with mock.patch("recbole.trainer.trainer.get_tensorboard"):
-                self.stock = get_trainer(config["MODEL_TYPE"], config["model"])(
-                    self.config, self.model
-                )
-        self.stock.tot_item_num = dataset.item_num
-        self.stock.item_tensor = dataset.get_item_feature().to(device)
-        self.settings.epochs = self.stock.epochs
-
-    def _dataset(self, host: str, train: Dataset) -> Dataset:
-        """A copy, since loaders add fields; of RecBole-GNN's class where its models need that."""
-        kind = Dataset
-        if host == "recbole_gnn":
-            kind = import_module("recbole_gnn.data.dataset").GeneralGraphDataset
-        dataset = object.__new__(kind)
-        vars(dataset).update({key: copy.copy(value) for key, value in vars(train).items()})
-        dataset.config, dataset.inter_feat = self.config, Interaction(train.inter_feat.interaction)
-        return dataset
+            loader = get_dataloader(config, "train")
+            self.loader = loader(config, dataset, sampler, shuffle=config["shuffle"])
+            self.model = config.model_class(config, dataset).to(device)
+            get_trainer = import_module(f"{library}.utils").get_trainer
+            with swapped(recbole.trainer.trainer, "get_tensorboard", lambda _: _NoBoard()):
+                self.theirs = get_trainer(config["MODEL_TYPE"], config["model"])(config, self.model)
+        self.theirs.tot_item_num = dataset.item_num
+        self.theirs.item_tensor = dataset.get_item_feature().to(device)
+        self._override(epochs=self.theirs.epochs)
 
     def fit(
         self,
-        train: Dataset,
         validate: Validator | None,
         show_progress: bool = False,
         after_epoch: Callable[[], None] | None = None,
     ) -> None:
-        stock_epoch, steps_an_epoch = self.stock._train_epoch, len(self.loader)
+        their_epoch, steps_an_epoch = self.theirs._train_epoch, len(self.loader)
         if self.config["MODEL_TYPE"] == ModelType.TRADITIONAL:
             # Its one epoch counts, or does nothing: to cut it short would save nothing.
-            self.settings.time_limit = self.settings.max_steps = None
+            self._override(time_limit=None, max_steps=None)
 
         began, total = time.perf_counter(), 0
 
@@ -150,7 +170,7 @@ class RecBoleModelTrainer(BaseTrainer):
             nonlocal began, total
             first_step, total = self.steps, self.steps + self._steps_left(steps_an_epoch)
             self.epoch += 1
-            losses = stock_epoch(_Steps(loader, paced), number, **options)
+            losses = their_epoch(_Steps(loader, paced), number, **options)
             loss = float(np.sum(losses)) / (self.steps - first_step)
             self._end_epoch(loss, began, validate, steps_an_epoch)
             self._show_epoch(progress, steps_an_epoch)
@@ -160,14 +180,14 @@ class RecBoleModelTrainer(BaseTrainer):
             return losses
 
         with (
-            mock.patch.object(self.stock, "_train_epoch", train_epoch),
+            swapped(self.theirs, "_train_epoch", train_epoch),
             self._progress(show_progress, validate) as progress,
             self._scratch,
             _quiet_k_means() if self.config["num_clusters"] else nullcontext(),
             _as_user_error(self.name),
             suppress(_Finished),
         ):
-            self.stock.fit(self.loader, None, verbose=False, saved=False)
+            self.theirs.fit(self.loader, None, verbose=False, saved=False)
         weights, others = self.best
         self.model.load_state_dict(weights)
         self._forget_vectors()
@@ -189,18 +209,18 @@ class RecBoleModelTrainer(BaseTrainer):
         """In batches of `eval_batch_size` scores, as RecBole makes them."""
         self.model.eval()
         size, field = (
-            max(1, self.config["eval_batch_size"] // self.seen.shape[1]),
+            max(1, self.config["eval_batch_size"] // self.trained.matrix.shape[1]),
             self.model.USER_ID,
         )
         batches = (Interaction({field: ids}) for ids in torch.from_numpy(users).split(size))
         with _as_user_error(self.name):
             return torch.cat(
-                [self.stock._full_sort_batch_eval((ids, None, None, None))[1] for ids in batches]
+                [self.theirs._full_sort_batch_eval((ids, None, None, None))[1] for ids in batches]
             )
 
-    def vectors(self) -> tuple[Tensor, Tensor] | None:
+    def _vectors(self) -> tuple[Tensor, Tensor] | None:
         """The usual places are tried, and trusted only if they give the model's own scores."""
-        model, (n_users, n_items) = self.model, self.seen.shape
+        model, (n_users, n_items) = self.model, self.trained.matrix.shape
         probe = np.linspace(1, n_users - 1, _PROBED_USERS).astype(np.int64)
         scores = self._scores(probe)[:, 1:].float()
         tables = (getattr(model, f"{side}_embedding", None) for side in ("user", "item"))
@@ -217,12 +237,13 @@ class RecBoleModelTrainer(BaseTrainer):
                     return users, items
         return None
 
-    def metrics(self, evaluator: Evaluator) -> dict[str, float]:
-        if vectors := self.vectors():
-            return evaluator.score(self.ops, *vectors, self.seen)
-        return evaluator.score_with(self._scores, self.seen)
+    def scorer(self, folds_in: bool = False) -> Scorer:
+        if not (vectors := self._vectors()):
+            return CallingScorer(self.trained, self._scores)
+        seen, users = self.trained.matrix, vectors[0]
+        table = fold_in_table(self.ops, Graph(seen), users, None) if folds_in else None
+        return self._vector_scorer(*vectors, table)
 
-    def fold_in(self) -> np.ndarray:
-        vectors = self.vectors()
-        assert vectors
-        return fold_in_table(self.ops, Graph(self.seen), vectors[0], None)
+    def validator(self, valid: sp.csr_array) -> Validator:
+        evaluator, metric = self._valid_evaluator(valid), self.settings.valid_metric.lower()
+        return lambda: evaluator.evaluate(self.scorer()).metrics[metric]

@@ -1,68 +1,106 @@
-"""Putting a model where RecBole and RecBole-GNN look for one."""
+"""Putting our models where RecBole and RecBole-GNN look for one."""
 
-import importlib
 import sys
 from functools import wraps
+from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec
+from pathlib import Path
 from typing import Any
 from warnings import warn
 
 from recbole.config import Config
+from recbole.data.dataset import Dataset
 
-from nlgcl_recbole.settings.resolving import model_defaults
+from nlgcl_recbole.compat.repairs import repair_recbole
+from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.dataset import PairDataset, interactions_of
+from nlgcl_recbole.models.registry import our_models, spec_of
+from nlgcl_recbole.plugin.trainer import PluginTrainer
+from nlgcl_recbole.settings.recbole_config import provisional, settle
+from nlgcl_recbole.settings.recbole_models import LIBRARIES, module_name, names
 from nlgcl_recbole.settings.schema import TableSettings
+from nlgcl_recbole.store import migrations
 
 _WHY_NO_CACHE = "a cache would outlive its file, and the settings derived from it."
-# For each of our models under each host: the host, the dataset class and the trainer class.
-_registered: dict[type, tuple[str, type, type]] = {}
+# For each class that we have registered: its library, and its dataset's class.
+_registered: dict[type, tuple[str, type]] = {}
 
 
-def module_name(host: str, model: str) -> str:
-    return f"{host}.model.general_recommender.{model.lower()}"
+class PluginDataset(PairDataset):
+    """It keeps RecBole's reader."""
+
+    def _download(self) -> None:
+        config, folder = self.config, Path(self.dataset_path)
+        catalogue.fetch(self.dataset_name, folder, config["download_url"], config["show_progress"])
+
+    def build(self) -> list[Dataset]:
+        """RecBole makes its data loaders next, so the batch size must be settled here."""
+        parts = super().build()
+        settle(self.config, interactions_of(parts[0]).statistics)
+        return parts
 
 
-def is_taken(host: str, model: str) -> bool:
-    """Whether `host` (`recbole` or `recbole_gnn`) has a model of this name, ours or its own."""
-    return find_spec(module_name(host, model)) is not None
+def register() -> None:
+    """Make RecBole, and RecBole-GNN if it is importable, know our models by name.
+
+    It also repairs what stops RecBole on today's libraries. A model that either already has is
+    never replaced.
+    """
+    repair_recbole()
+    models = [spec.load() for spec in our_models().values()]
+    migrations.map_pickled_paths(models)
+    has_gnn = find_spec("recbole_gnn") and find_spec("torch_sparse")
+    # RecBole-GNN falls back on RecBole's trainers, so it would get ours for its own model.
+    theirs = {name for library in LIBRARIES for name in names(library)}
+    for model in (model for model in models if model.__name__ not in theirs):
+        if not find_spec(module_name("recbole", model.__name__)):
+            _add("recbole", model, PluginDataset)
+        if has_gnn and not find_spec(module_name("recbole_gnn", model.__name__)):
+            _add("recbole_gnn", *_recbole_gnn_classes(model))
 
 
-def add_model(host: str, model: type, dataset: type, trainer: type) -> None:
-    name = model.__name__
-    module = module_from_spec(ModuleSpec(module_name(host, name), loader=None))
-    setattr(module, name, model)
+def _recbole_gnn_classes(model: type) -> tuple[type, type]:
+    from recbole_gnn.data.dataset import GeneralGraphDataset
+    from recbole_gnn.model.abstract_recommender import GeneralGraphRecommender as Theirs
+
+    class GraphDataset(PluginDataset, GeneralGraphDataset):
+        pass
+
+    home = module_name("recbole_gnn", model.__name__)
+    return type(model.__name__, (model, Theirs), {"__module__": home}), GraphDataset
+
+
+def _add(library: str, model: type, dataset: type) -> None:
+    module = module_from_spec(ModuleSpec(module_name(library, model.__name__), loader=None))
+    setattr(module, model.__name__, model)
     sys.modules[module.__name__] = module
     if not _registered:
         _supply_defaults()
-    _registered[model] = host, dataset, trainer
-    _name_companions(name, host, dataset, trainer)
+    _registered[model] = library, dataset
+    _name_companions(model.__name__, library, dataset)
 
 
-def _name_companions(model: str, host: str, dataset: type, trainer: type) -> None:
-    """A host finds a model's dataset and trainer by the model's name."""
-    for module, kind, ours in (
-        ("data.dataset", "Dataset", dataset),
-        ("trainer", "Trainer", trainer),
-    ):
-        vars(importlib.import_module(f"{host}.{module}")).setdefault(model + kind, ours)
+def _name_companions(model: str, library: str, dataset: type) -> None:
+    """Both libraries find a model's dataset and trainer by the model's name."""
+    vars(import_module(f"{library}.data.dataset")).setdefault(f"{model}Dataset", dataset)
+    vars(import_module(f"{library}.trainer")).setdefault(f"{model}Trainer", PluginTrainer)
 
 
 def _supply_defaults() -> None:
     """RecBole reads a model's defaults from its own folder alone."""
-    stock = Config._load_internal_config_dict
+    original = Config._load_internal_config_dict
 
-    @wraps(stock)
+    @wraps(original)
     def load(self: Config, model: str, model_class: Any, dataset: str) -> None:
-        stock(self, model, model_class, dataset)
+        original(self, model, model_class, dataset)
         for ours, companions in _registered.items():
             if issubclass(model_class, ours):
                 _name_companions(model, *companions)
-                preset = self.external_config_dict.get("preset")
-                defaults = model_defaults(ours.__name__, preset)
+                defaults = spec_of(model_class).defaults(self.external_config_dict.get("preset"))
                 # RecBole's entry points read files with RecBole's reader.
-                for key in TableSettings.model_fields:
-                    del defaults[key]
-                self.internal_config_dict |= defaults
+                for key in (key for key in defaults if key not in TableSettings.model_fields):
+                    self.internal_config_dict[key] = provisional(defaults[key])
                 for cache in ("save_dataset", "save_dataloaders"):
                     if self.external_config_dict.pop(cache, False):
                         warn(f"{cache} is off for {model}: {_WHY_NO_CACHE}", stacklevel=1)

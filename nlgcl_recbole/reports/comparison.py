@@ -1,13 +1,14 @@
 """The tables and the report of a comparison."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nlgcl_recbole.models.registry import DEFAULT
 from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import (
     Entry,
@@ -20,6 +21,7 @@ from nlgcl_recbole.reports.entries import (
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.statistics import holm, paired_p_value
 from nlgcl_recbole.reports.tables import Cell, Table
+from nlgcl_recbole.store.result import DataSummary
 
 _LEVEL = 0.05
 
@@ -28,11 +30,11 @@ class Comparison(Runs):
     """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text."""
 
     def __init__(
-        self, entries: Sequence[Entry], data: Mapping[str, Any], trials: int | None, tuned: set[str]
+        self, entries: Sequence[Entry], data: DataSummary, trials: int | None, tuned: set[str]
     ) -> None:
         super().__init__(entries, data)
         self.trials, self.tuned, self.results = trials, tuned, frame(entries, "model")
-        self.reference = "NLGCL" if "NLGCL" in self.runs else entries[0].name
+        self.reference = DEFAULT if DEFAULT in self.runs else entries[0].name
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -50,9 +52,14 @@ class Comparison(Runs):
         """By model and metric, against the reference, after Holm's correction."""
 
         def by_user(model: str, metric: str) -> np.ndarray:
-            return np.mean([entry.arrays[metric] for entry in self.ended[model]], 0)
+            return np.mean([entry.result.arrays[metric] for entry in self.ended[model]], 0)
 
-        pairs = [(m, k) for m in self._rivals for k in self.metrics if k in self.ended[m][0].arrays]
+        pairs = [
+            (m, k)
+            for m in self._rivals
+            for k in self.metrics
+            if k in self.ended[m][0].result.arrays
+        ]
         raw = [paired_p_value(by_user(self.reference, k), by_user(m, k)) for m, k in pairs]
         return dict(zip(pairs, holm(raw), strict=True))
 
@@ -78,16 +85,16 @@ class Comparison(Runs):
         )
 
     def _method(self) -> str:
-        settings = self.entries[0].settings
-        sample = settings["valid_users"]
+        settings = self.entries[0].config.training
+        sample = settings.valid_users
         stopping = (
-            f"Training stops after {settings['stopping_step']} validations with no gain in "
-            f"{settings['valid_metric']}{f' on at most {sample:,} users' if sample else ''}, "
-            f"counted from epoch {settings['grace_epochs']}, or after {settings['epochs']} epochs."
-            if settings["eval_step"]
-            else f"Training takes {settings['epochs']} epochs, with no validation."
+            f"Training stops after {settings.stopping_step} validations with no gain in "
+            f"{settings.valid_metric}{f' on at most {sample:,} users' if sample else ''}, "
+            f"counted from epoch {settings.grace_epochs}, or after {settings.epochs} epochs."
+            if settings.eval_step
+            else f"Training takes {settings.epochs} epochs, with no validation."
         )
-        if steps := settings["max_steps"]:
+        if steps := settings.max_steps:
             stopping += f" No model takes more than {steps:,} steps, whatever its batch."
         tuning = (
             f"Each model had {self.trials} trials on the validation pairs."
@@ -123,7 +130,7 @@ class Comparison(Runs):
             return f"{verdict if p < _LEVEL else 'unclear'}, {chance}"
 
         metrics = list(dict.fromkeys(metric for _, metric in self.p_values))
-        users = len(self.ended[self.reference][0].arrays[metrics[0]])
+        users = len(self.ended[self.reference][0].result.arrays[metrics[0]])
         note = (
             f"Two-sided t-tests, paired by user: each of the {users:,} test users gives a score "
             "under either model, averaged over the seeds. Holm's correction covers all "
@@ -144,7 +151,7 @@ class Comparison(Runs):
             [*self.label(model), *(format(self.cost(model, k), form) for k, form in forms.items())]
             for model in self.ended
         ]
-        configs = [entry.facts["config"] for runs in self.ended.values() for entry in runs]
+        configs = [entry.result.config for runs in self.ended.values() for entry in runs]
         where = " or ".join(sorted({f"{c['device']} (threads: {c['threads']})" for c in configs}))
         note = (
             f"Means over the seeds, on {where}. An epoch is without its validation. The total is "
@@ -156,16 +163,16 @@ class Comparison(Runs):
 
     def write(self, folder: Path) -> None:
         lines = {
-            model: [plots.validation_curve(entry.facts["history"], "elapsed") for entry in runs]
+            model: [plots.validation_curve(entry.result.history, "elapsed") for entry in runs]
             for model, runs in self.ended.items()
         }
-        metric = self.entries[0].settings["valid_metric"]
+        metric = self.entries[0].config.training.valid_metric
         curves = plots.curves(
             "Validation accuracy against wall time", "seconds", metric, lines, "log"
         )
         has_curves = any(xs for runs in lines.values() for xs, _ in runs)
         blocks: list[Any] = [*self.tables, *([curves] if has_curves else [])]
-        settings = {model: runs[0].facts["config"] for model, runs in self.ended.items()}
+        settings = {model: runs[0].result.config for model, runs in self.ended.items()}
         contents = {
             "results.csv": self.results.to_csv(index=False),
             "results.md": "\n\n".join(table.markdown() for table in self.tables) + "\n",

@@ -11,32 +11,47 @@ import numpy as np
 import pandas as pd
 
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
+from nlgcl_recbole.scoring.evaluator import sign_of
 from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.schema import RANKING_METRICS
-from nlgcl_recbole.training.stopping import sign_of
+from nlgcl_recbole.store.result import DataSummary, Failure, FitResult, Metrics
 
 _SPELLING = {name.lower(): name for name in RANKING_METRICS}
 
 
 class Entry(NamedTuple):
-    """One run. `point` is what a search chose or a study set; `facts` may be only an `error`."""
+    """A trial and its outcome. `point` is what a search chose or a study set."""
 
     name: str
-    settings: Mapping[str, Any]
+    config: RunConfig
     point: Mapping[str, Any]
-    facts: Mapping[str, Any]
-    arrays: Mapping[str, np.ndarray]
+    outcome: FitResult | Failure
+
+    @property
+    def error(self) -> str:
+        return self.outcome.error if isinstance(self.outcome, Failure) else ""
+
+    @property
+    def result(self) -> FitResult:
+        assert isinstance(self.outcome, FitResult)
+        return self.outcome
 
     @property
     def status(self) -> str:
-        return "failed" if "error" in self.facts else "capped" if self.facts["capped"] else "ok"
+        return "failed" if self.error else "capped" if self.result.capped else "ok"
 
     @property
     def costs(self) -> dict[str, float]:
-        facts = self.facts
-        epoch_seconds = statistics.median(row["train_seconds"] for row in facts["history"])
+        result = self.result
+        epoch_seconds = statistics.median(row["train_seconds"] for row in result.history)
         kept = ("epochs", "best_epoch", "seconds", "peak_mib")
-        return {"epoch_seconds": epoch_seconds} | {key: facts[key] for key in kept}
+        return {"epoch_seconds": epoch_seconds} | {key: getattr(result, key) for key in kept}
+
+    @property
+    def failure(self) -> str:
+        """It starts with our own word, so that no spreadsheet takes it for a formula."""
+        return self.error and f"Failed: {self.error}"
 
 
 def metric_title(name: str) -> str:
@@ -56,7 +71,7 @@ def shown_point(point: Mapping[str, Any]) -> str:
     return ", ".join(f"{key}={value}" for key, value in point.items()) or "its defaults"
 
 
-def about(data: Mapping[str, Any]) -> str:
+def about(data: DataSummary) -> str:
     return (
         f"{data['users']:,} users, {data['items']:,} items and {data['pairs']:,} pairs: "
         f"{data['train']:,} to train, {data['valid']:,} to validate and {data['test']:,} to test."
@@ -67,42 +82,37 @@ def frame(entries: Sequence[Entry], name: str) -> pd.DataFrame:
     """A row for each run, and a column for each test metric."""
     rows = []
     for entry in entries:
-        settings, facts = entry.settings, entry.facts
-        row = {name: entry.name, "preset": settings["preset"], "seed": settings["seed"]}
-        row["status"] = entry.status
-        if entry.status != "failed":
-            row |= facts["test"] | {f"valid_{key}": value for key, value in facts["valid"].items()}
-            row |= entry.costs | {"threads": facts["config"]["threads"]}
+        run = entry.config.run
+        row = {name: entry.name, "preset": run.preset, "seed": run.seed, "status": entry.status}
+        if not entry.error:
+            result = entry.result
+            row |= {**result.test} | {f"valid_{key}": value for key, value in result.valid.items()}
+            row |= entry.costs | {"threads": result.config["threads"]}
         rows.append(row)
     table = pd.DataFrame(rows)
     table["chosen"] = [json.dumps(dict(entry.point)) for entry in entries]
-    table["error"] = [failure(entry.facts) for entry in entries]
+    table["error"] = [entry.failure for entry in entries]
     return table
 
 
-def failure(facts: Mapping[str, Any]) -> str:
-    """It starts with our own word, so that no spreadsheet takes it for a formula."""
-    return f"Failed: {facts['error']}" if "error" in facts else ""
-
-
-def metrics_table(title: str, result: Mapping[str, Any], *notes: str) -> Table:
-    titles = {"valid": "Valid", "test": "Test", "test_with_valid": "Test, trained on valid too"}
-    parts = [part for part in titles if result.get(part)]
-    rows = [[metric_title(k), *(f"{result[p][k]:.4f}" for p in parts)] for k in result["test"]]
-    return Table(title, ["Metric", *(titles[part] for part in parts)], rows, notes)
+def metrics_table(title: str, columns: Mapping[str, Metrics], *notes: str) -> Table:
+    """A column that has no metrics is left out."""
+    columns = {name: metrics for name, metrics in columns.items() if metrics}
+    rows = [[metric_title(k), *(f"{c[k]:.4f}" for c in columns.values())] for k in columns["Test"]]
+    return Table(title, ["Metric", *columns], rows, notes)
 
 
 class Runs:
     """Tested runs, grouped by name. Each group has one run for each seed."""
 
-    def __init__(self, entries: Sequence[Entry], data: Mapping[str, Any]) -> None:
+    def __init__(self, entries: Sequence[Entry], data: DataSummary) -> None:
         self.entries, self.data = entries, data
         self.runs: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             self.runs[entry.name].append(entry)
         # A mean over only the seeds that ended would flatter a model that diverges.
-        self.ended = {m: r for m, r in self.runs.items() if all(e.status != "failed" for e in r)}
-        self.metrics = next((list(runs[0].facts["test"]) for runs in self.ended.values()), [])
+        self.ended = {m: r for m, r in self.runs.items() if all(not e.error for e in r)}
+        self.metrics = next((list(runs[0].result.test) for runs in self.ended.values()), [])
         seeds = len(entries) // len(self.runs)
         self.spread = (
             f"Mean ± sample deviation over {seeds} training seeds" if seeds > 1 else "One seed"
@@ -116,7 +126,7 @@ class Runs:
         return "\n\n".join(table.text() for table in self.tables)
 
     def scores(self, name: str, metric: str) -> list[float]:
-        return [entry.facts["test"][metric] for entry in self.ended[name]]
+        return [entry.result.test[metric] for entry in self.ended[name]]
 
     def merit(self, name: str, metric: str) -> float:
         return sign_of(metric) * float(np.mean(self.scores(name, metric)))
@@ -131,7 +141,7 @@ class Runs:
         if status := next((s for s in ("failed", "capped") if counts[s]), None):
             share = f" in {counts[status]} of {len(runs)}" if counts[status] < len(runs) else ""
             name += f" ({status}{share})"
-        return [name, runs[0].settings["preset"]]
+        return [name, runs[0].config.run.preset]
 
     def cell(self, name: str, metric: str) -> Cell:
         if name not in self.ended:
@@ -142,16 +152,18 @@ class Runs:
 
     def _is_near_chance(self, entry: Entry) -> bool:
         """A random list of `k` items recalls about `k / items`."""
-        k = min(entry.settings["topk"])
-        return entry.facts["test"].get(f"recall@{k}", np.inf) < 1.5 * k / self.data["items"] < 1
+        k = min(entry.config.training.topk)
+        return entry.result.test.get(f"recall@{k}", np.inf) < 1.5 * k / self.data["items"] < 1
 
     def mishaps(self, name: str) -> list[str]:
         runs = self.runs[name]
-        said = [f"failed. {entry.facts['error']}" for entry in runs if entry.status == "failed"]
+        said = [f"failed. {entry.error}" for entry in runs if entry.error]
         if any(entry.status == "capped" for entry in runs):
-            said.append(f"cut short by the limit of {runs[0].settings['time_limit']:g} s a run.")
+            said.append(
+                f"cut short by the limit of {runs[0].config.training.time_limit:g} s a run."
+            )
         if any(map(self._is_near_chance, self.ended.get(name, ()))):
             said.append("ended near chance. A slow starter needs a larger --stopping_step.")
-        said += [line for entry in runs for line in entry.facts.get("remarks", ())]
+        said += [line for entry in runs if not entry.error for line in entry.result.remarks]
         said += filter(None, [properties.ours("defects").get(name)])
         return list(dict.fromkeys(said))

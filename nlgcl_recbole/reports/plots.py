@@ -1,10 +1,12 @@
-"""Figures, drawn without pyplot and its global state."""
+"""Plots, drawn without pyplot and its global state."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+
+from nlgcl_recbole.store.result import Epoch
 
 Curve = tuple[Sequence[float], Sequence[float]]
 _DASHES = ("-", "--", ":")
@@ -35,12 +37,12 @@ def curves(
     return figure
 
 
-def validation_curve(history: Sequence[Mapping[str, Any]], x: str) -> Curve:
-    rows = [row for row in history if row["valid"] is not None]
-    return [row[x] for row in rows], [row["valid"] for row in rows]
+def validation_curve(history: Sequence[Epoch], x: Literal["epoch", "elapsed"]) -> Curve:
+    scores = {row[x]: row["valid"] for row in history if row["valid"] is not None}
+    return list(scores), list(scores.values())
 
 
-def learning_curves(history: Sequence[Mapping[str, Any]], metric: str) -> Figure:
+def learning_curves(history: Sequence[Epoch], metric: str) -> Figure:
     figure = Figure((8, 3))
     figure.suptitle("Learning curves")
     # A fixed layout: this is drawn for every run, and must be quick.

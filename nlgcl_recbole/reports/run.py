@@ -21,5 +21,7 @@ def run_report(result: Mapping[str, Any]) -> str:
     settings = Table(
         "Settings", ["Key", "Value"], [[key, str(value)] for key, value in config.items()]
     )
+    titles = {"valid": "Valid", "test": "Test", "test_with_valid": "Test, trained on valid too"}
+    columns = {title: result.get(part, {}) for part, title in titles.items()}
     title = f"{config['model']}, preset {config['preset']}, on {result['data']['name']}"
-    return page(title, lead, [metrics_table("Accuracy", result), curves, settings])
+    return page(title, lead, [metrics_table("Accuracy", columns), curves, settings])

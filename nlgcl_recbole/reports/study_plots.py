@@ -1,6 +1,4 @@
-"""Each study's figure."""
-
-from typing import TYPE_CHECKING
+"""Each study's plot."""
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -8,33 +6,31 @@ from scipy.stats import vonmises
 
 from nlgcl_recbole.reports.entries import metric_title
 from nlgcl_recbole.reports.plots import blank
-
-if TYPE_CHECKING:
-    from nlgcl_recbole.reports.studies import Study
+from nlgcl_recbole.reports.study_runs import StudyRuns
 
 # Of the kernel that smooths the angles: about 0.14 radians wide.
 _CONCENTRATION = 50
 
 
-def _summary(study: "Study") -> tuple[list[str], np.ndarray, np.ndarray | None]:
+def _summary(study: StudyRuns) -> tuple[list[str], np.ndarray, np.ndarray | None]:
     scores = np.array([study.scores(label, study.metric) for label in study.ended])
     return list(study.ended), scores.mean(1), scores.std(1, ddof=1) if scores.shape[1] > 1 else None
 
 
-def _measure(study: "Study") -> str:
+def _measure(study: StudyRuns) -> str:
     return f"test {metric_title(study.metric)}"
 
 
-def bars(study: "Study") -> Figure:
-    figure, axes = blank(study.design["question"], "", _measure(study))
+def bars(study: StudyRuns) -> Figure:
+    figure, axes = blank(study.design.question, "", _measure(study))
     labels, means, deviations = _summary(study)
     axes.bar_label(axes.bar(labels, means, 0.55, yerr=deviations), fmt="%.4f", padding=3)
     axes.margins(y=0.1)
     return figure
 
 
-def against_time(study: "Study") -> Figure:
-    figure, axes = blank(study.design["question"], "total seconds", _measure(study))
+def against_time(study: StudyRuns) -> Figure:
+    figure, axes = blank(study.design.question, "total seconds", _measure(study))
     labels, means, deviations = _summary(study)
     for place, label in enumerate(labels):
         spread = None if deviations is None else deviations[place]
@@ -46,9 +42,9 @@ def against_time(study: "Study") -> Figure:
     return figure
 
 
-def heat_map(study: "Study") -> Figure:
-    (down, rows), (across, columns) = study.design["grid"].items()
-    figure, axes = blank(study.design["question"], across, down)
+def heat_map(study: StudyRuns) -> Figure:
+    (down, rows), (across, columns) = study.design.grid.items()
+    figure, axes = blank(study.design.question, across, down)
     grid = np.full((len(rows), len(columns)), np.nan)
     for label, mean in zip(*_summary(study)[:2], strict=True):
         point = study.ended[label][0].point
@@ -63,7 +59,7 @@ def heat_map(study: "Study") -> Figure:
     return figure
 
 
-def circles(study: "Study") -> Figure:
+def circles(study: StudyRuns) -> Figure:
     """Of the first seed."""
     figure = Figure((max(5, 2.6 * len(study.ended)), 4.8), layout="constrained")
     figure.suptitle("Users under t-SNE, on the unit circle, and the density of their angles")
@@ -72,7 +68,7 @@ def circles(study: "Study") -> Figure:
     )
     turn = np.linspace(-np.pi, np.pi, 181)
     for ring, below, (model, runs) in zip(rings, densities, study.ended.items(), strict=True):
-        angles = runs[0].arrays["angles"]
+        angles = runs[0].result.arrays["angles"]
         density = vonmises.pdf(turn[:, None] - angles, _CONCENTRATION).mean(1)
         shade = np.interp(angles, turn, density)
         ring.scatter(
@@ -94,9 +90,9 @@ def circles(study: "Study") -> Figure:
     return figure
 
 
-def strata(study: "Study") -> Figure:
+def strata(study: StudyRuns) -> Figure:
     figure = Figure((11, 4.2), layout="constrained")
-    figure.suptitle(study.design["question"])
+    figure.suptitle(study.design.question)
     sides = study.strata.groupby("by")
     *panels, last = figure.subplots(1, len(sides) + 1, width_ratios=[*[2] * len(sides), 1])
     for axes, (by, part) in zip(panels, sides, strict=True):
@@ -106,7 +102,7 @@ def strata(study: "Study") -> Figure:
         axes.set(xlabel=f"training pairs of {owner}", ylabel=metric_title(part.metric.iloc[0]))
         axes.tick_params("x", labelsize=8)
     for model, runs in study.ended.items():
-        last.bar(model, np.mean([entry.arrays["coverage"] for entry in runs]), label=model)
+        last.bar(model, np.mean([entry.result.arrays["coverage"] for entry in runs]), label=model)
     last.set(ylabel="catalogue coverage", xticks=[])
     figure.legend(loc="outside right center", frameon=False)
     return figure

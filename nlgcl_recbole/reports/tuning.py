@@ -1,6 +1,6 @@
 """The tables and the report of a search."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -9,10 +9,11 @@ import pandas as pd
 import yaml
 
 from nlgcl_recbole.reports import plots
-from nlgcl_recbole.reports.entries import Entry, about, failure, metrics_table, shown_point
+from nlgcl_recbole.reports.entries import Entry, about, metrics_table, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import BEST, Cell, Table
-from nlgcl_recbole.training.stopping import sign_of
+from nlgcl_recbole.scoring.evaluator import sign_of
+from nlgcl_recbole.store.result import DataSummary
 
 
 class Tuning:
@@ -25,16 +26,16 @@ class Tuning:
         keys: Sequence[str],
         winner: Entry | None,
         best: dict[str, Any],
-        data: Mapping[str, Any],
+        data: DataSummary,
         method: str,
     ) -> None:
         self.entries, self.keys, self.winner = entries, keys, winner
         self.best, self.data, self.method = best, data, method
-        self.result = dict(winner.facts) if winner else {}
-        self.metric = entries[0].settings["valid_metric"]
+        self.result = winner.result.metadata() if winner and not winner.error else {}
+        self.metric = entries[0].config.training.valid_metric
         self.sign = sign_of(self.metric)
         self.trials = pd.DataFrame([self._row(n, entry) for n, entry in enumerate(entries, 1)])
-        self.trials["error"] = [failure(entry.facts) for entry in entries]
+        self.trials["error"] = [entry.failure for entry in entries]
 
     def __str__(self) -> str:
         return "\n\n".join(table.text() for table in (self._ranking(10), *self._tested()))
@@ -42,47 +43,44 @@ class Tuning:
     def _row(self, number: int, entry: Entry) -> dict[str, Any]:
         row = {
             "trial": number,
-            **{key: entry.settings[key] for key in self.keys},
+            **{key: entry.config.recorded()[key] for key in self.keys},
             "status": entry.status,
         }
-        if entry.status != "failed":
-            row[f"valid_{self.metric.lower()}"] = entry.facts["score"]
-            row["last_epoch"] = entry.facts["epochs"]
-            row |= {key: entry.facts[key] for key in ("best_epoch", "seconds")}
+        if not entry.error:
+            row[f"valid_{self.metric.lower()}"] = entry.result.score
+            row["last_epoch"] = entry.result.epochs
+            row |= {key: getattr(entry.result, key) for key in ("best_epoch", "seconds")}
         return row
 
     def _ranking(self, most: int | None = None) -> Table:
         numbered = list(enumerate(self.entries, 1))
-        ended = [(n, entry) for n, entry in numbered if entry.status != "failed"]
-        ended.sort(key=lambda pair: -self.sign * pair[1].facts["score"])
+        ended = [(n, entry) for n, entry in numbered if not entry.error]
+        ended.sort(key=lambda pair: -self.sign * pair[1].result.score)
         rows: list[list[Cell | str]] = [
             [
                 str(n),
-                *(str(entry.settings[key]) for key in self.keys),
-                Cell(f"{entry.facts['score']:.4f}", None if place else BEST),
-                f"{entry.facts['epochs']}{', capped' if entry.status == 'capped' else ''}",
-                f"{entry.facts['seconds']:.1f}",
+                *(str(entry.config.recorded()[key]) for key in self.keys),
+                Cell(f"{entry.result.score:.4f}", None if place else BEST),
+                f"{entry.result.epochs}{', capped' if entry.status == 'capped' else ''}",
+                f"{entry.result.seconds:.1f}",
             ]
             for place, (n, entry) in enumerate(ended[:most])
         ]
         failures = [
-            f"Trial {n} ({shown_point(e.point)}). {failure(e.facts)}"
-            for n, e in numbered
-            if e.status == "failed"
+            f"Trial {n} ({shown_point(e.point)}). {e.failure}" for n, e in numbered if e.error
         ]
         header = ["Trial", *self.keys, f"Valid {self.metric}", "Epochs", "Seconds"]
         return Table("Trials, best first", header, rows, [self.method, *failures[:most]])
 
     def _tested(self) -> list[Table]:
-        if not self.winner or self.winner.status == "failed":
+        if not self.winner or self.winner.error:
             return []
+        result = self.winner.result
         note = f"It has {shown_point(self.winner.point)}. No other trial saw the test pairs."
-        return [metrics_table("The winner", self.result, note)]
+        return [metrics_table("The winner", {"Valid": result.valid, "Test": result.test}, note)]
 
     def write(self, folder: Path) -> None:
-        ended = [
-            (n, e.facts["score"]) for n, e in enumerate(self.entries, 1) if e.status != "failed"
-        ]
+        ended = [(n, e.result.score) for n, e in enumerate(self.entries, 1) if not e.error]
         numbers, scores = [n for n, _ in ended], [score for _, score in ended]
         so_far = list(accumulate(scores, max if self.sign > 0 else min))
         figure = plots.curves(
@@ -92,7 +90,7 @@ class Tuning:
             {"": [(numbers, so_far)]},
         )
         figure.axes[0].scatter(numbers, scores, color="grey", s=14)
-        title = f"{self.entries[0].name} tuned on {self.data['name']}"
+        title = f"{self.entries[0].config.spec.name} tuned on {self.data['name']}"
         contents = {
             "trials.csv": self.trials.to_csv(index=False),
             "report.html": page(

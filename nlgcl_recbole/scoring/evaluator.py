@@ -1,80 +1,68 @@
 """Full-ranking evaluation in blocks, feeding RecBole's metric classes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 import torch
-from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
-from torch import Tensor
+from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict, smaller_metrics
 
 from nlgcl_recbole.compat.repairs import restore_numpy_aliases
-from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.ops.interface import Ops
-from nlgcl_recbole.scoring.fold_in import folded, only_items
+from nlgcl_recbole.scoring.scorer import Scorer
+from nlgcl_recbole.settings.schema import MetricSettings
 
 # RecBole's metric classes always round; this many places keep a float64 whole.
 _UNROUNDED = 20
-_RANKS_A_BLOCK, _SCORES_A_BLOCK = 1 << 19, 1 << 21
-
-# Every item's score, for each of some users.
-Scorer = Callable[[np.ndarray], Tensor]
-_ScoreBlocks = Iterator[tuple[slice, Tensor]]
+_RANKS_A_BLOCK, SCORES_A_BLOCK = 1 << 19, 1 << 21
 
 
-def _refuse_divergence(is_sound: Tensor) -> None:
-    if not is_sound:
-        raise UserError(
-            "Training diverged: the model's scores are not finite, so metrics would mean "
-            "nothing. The likely cause is learning_rate."
-        )
+def sign_of(metric: str) -> int:
+    """1 where more is better, and −1 where less is."""
+    return -1 if metric.lower().split("@")[0] in smaller_metrics else 1
 
 
-class _Trained:
-    """Which of `users`, and which items, have a pair in `seen`. No other has a learnt vector."""
+def hits(ranked: np.ndarray, target: sp.csr_array) -> np.ndarray:
+    rows = np.arange(len(ranked)).repeat(ranked.shape[1])
+    return target[rows, ranked.ravel()].reshape(ranked.shape)
 
-    def __init__(self, seen: sp.csr_array, users: np.ndarray) -> None:
-        self.seen, self.has_user = seen, np.diff(seen.indptr)[users] > 0
-        popularity = np.bincount(seen.indices, minlength=seen.shape[1])
-        self.has_item = popularity > 0
-        # The rows of the items' table that are ranked; the padding keeps its place.
-        self.rows = np.r_[0, np.flatnonzero(self.has_item)]
-        self.others = np.flatnonzero(~self.has_item)[1:]
-        # Ties go to the first item, as in serving, on every back end.
-        places = np.argsort(-popularity, kind="stable").argsort()
-        self.popular_scores = torch.from_numpy(-places.astype(np.float32))
 
-    def top_k(
-        self, ops: Ops, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
-    ) -> np.ndarray:
-        if not len(self.others):
-            return ops.top_k(queries, items, masked, k)[0]
-        kept = items[torch.from_numpy(self.rows).to(items.device)]
-        return self.rows[ops.top_k(queries, kept, masked[:, self.rows], k)[0]]
+def blocks(n: int, size: int) -> Iterator[slice]:
+    return (slice(low, low + max(1, size)) for low in range(0, n, max(1, size)))
+
+
+class Evaluation(NamedTuple):
+    """`target`, `masked`, `ranked` and each of `per_user` have a row for each of `users`."""
+
+    metrics: dict[str, float]
+    per_user: dict[str, np.ndarray]
+    users: np.ndarray
+    target: sp.csr_array
+    masked: sp.csr_array
+    ranked: np.ndarray
+    topk: list[int]
+
+    @property
+    def merit(self) -> float:
+        """The first metric, with the sign that makes more better."""
+        return next(sign_of(name) * value for name, value in self.metrics.items())
 
 
 class Evaluator:
     """Ranks every item for each user who has a `target` pair, except that user's `masked` ones.
 
-    With `n_users`, a fixed random sample of those users stands for them all. `ranked` holds at
-    least `depth` items for each.
-
-    The lists are those that serving gives. An item with no training pair is in none. A user with
-    none is folded in from their masked items, by the table that `fold_in` makes; failing that, they
-    get the popular items.
+    With `n_users`, a fixed random sample of those users stands for them all. The lists are at least
+    `depth` long. A user with no training pair is served from their masked pairs.
     """
 
     def __init__(
         self,
         target: sp.csr_array,
         masked: sp.csr_array,
-        metrics: Sequence[str],
-        topk: Sequence[int],
-        tail_ratio: float | None = None,
+        settings: MetricSettings,
         n_users: int | None = None,
         depth: int = 1,
-        fold_in: Callable[[], np.ndarray] | None = None,
     ) -> None:
         # `evaluate` builds no `Config`, which otherwise does this.
         restore_numpy_aliases()
@@ -83,152 +71,80 @@ class Evaluator:
             self.users = np.sort(np.random.default_rng(0).choice(self.users, n_users, False))
         self.target = target[self.users]
         # As in RecBole, a target is never masked.
-        self.masked = masked[self.users] > self.target
-        self.config = {
-            "metrics": ["gauc"],
-            "topk": list(topk),
-            "tail_ratio": tail_ratio,
-            "metric_decimal_place": _UNROUNDED,
-            "eval_args": {"mode": "full"},
-        }
-        self.metrics = [metrics_dict[name.lower()](self.config) for name in metrics]
-        for metric in self.metrics:
-            if isinstance(metric, TopkMetric):
-                metric.topk_result = self._unaveraged
-        self.topk, self.k = topk, max(*topk, depth)
-        self.per_user: dict[str, np.ndarray] = {}
-        self.ranked = np.zeros((0, self.k), np.int64)
-        # One that has just ranked the same vectors, more deeply, and so spares most of a ranking.
-        self.lender: Evaluator | None = None
-        self.fold_in = fold_in
-        self.trained: _Trained
+        self.masked = (masked[self.users] > self.target).sorted_indices()
+        self.topk, self.k = settings.topk, max(*settings.topk, depth)
+        self.config = settings.model_dump(include={"topk", "tail_ratio"}) | {"metrics": ["gauc"]}
+        self.config |= {"metric_decimal_place": _UNROUNDED, "eval_args": {"mode": "full"}}
+        metrics = [metrics_dict[name.lower()](self.config) for name in settings.metrics]
+        self.by_user = [metric for metric in metrics if isinstance(metric, TopkMetric)]
+        self.overall = [metric for metric in metrics if metric not in self.by_user]
+        for metric in self.by_user:
+            metric.topk_result = self._unaveraged
 
-    def _note_trained(self, seen: sp.csr_array) -> _Trained:
-        if not hasattr(self, "trained") or self.trained.seen is not seen:
-            self.trained = _Trained(seen, self.users)
-        return self.trained
+    def evaluate(self, scorer: Scorer, reuse: Evaluation | None = None) -> Evaluation:
+        """`reuse` is a deeper evaluation of the same scorer, which spares most of the ranking."""
+        is_trained = scorer.trained.has_user[self.users]
+        if not is_trained.all():
+            by_code = sp.eye_array(len(scorer.has_user), dtype=bool, format="csc")[:, self.users]
+            scorer = scorer.knowing(by_code.tocsr() @ self.masked)
+        ranked, is_done = self._reused(reuse)
+        # The earlier evaluation knew less of a user with no training pair.
+        if len(rows := np.flatnonzero(~(is_done & is_trained))):
+            ranked[rows] = scorer.top_k(self.users[rows], self.masked, self.k, rows=rows)[0]
+        per_user = self._per_user(ranked[:, : max(self.topk)])
+        metrics = {name: values.mean() for name, values in per_user.items()}
+        metrics |= self._overall(ranked[:, : max(self.topk)], scorer)
+        metrics = {name: float(value) for name, value in metrics.items()}
+        return Evaluation(
+            metrics, per_user, self.users, self.target, self.masked, ranked, self.topk
+        )
 
-    def score(self, ops: Ops, users: Tensor, items: Tensor, seen: sp.csr_array) -> dict[str, float]:
-        """`seen` is the training pairs. It leaves `ranked` and `per_user` behind."""
-        _refuse_divergence((users.sum() + items.sum()).isfinite())
-        trained = self._note_trained(seen)
-        users, is_stranger = self._with_folded(users)
-
-        def vectors(ids: np.ndarray) -> Tensor:
-            return users[torch.from_numpy(ids).to(users.device)]
-
-        ranked, is_known = self._borrowed()
-        # The lender knew less of a user with no training pair.
-        is_known &= trained.has_user
-        if len(rows := np.flatnonzero(~is_known & ~is_stranger)):
-            queries = vectors(self.users[rows])
-            ranked[rows] = trained.top_k(ops, queries, items, self.masked[rows], self.k)
-        if len(rows := np.flatnonzero(is_stranger)):
-            ones, popular = items.new_ones(len(rows), 1), trained.popular_scores.to(items)[:, None]
-            ranked[rows] = trained.top_k(ops, ones, popular, self.masked[rows], self.k)
-        scores = self._masked_scores(lambda ids: vectors(ids) @ items.T, is_stranger)
-        return self._metrics(ranked, scores, seen)
-
-    def _with_folded(self, users: Tensor) -> tuple[Tensor, np.ndarray]:
-        """The users' vectors as they are served, and which of our users have none."""
-        is_stranger = ~self.trained.has_user
-        if self.fold_in and len(rows := np.flatnonzero(is_stranger)):
-            known = only_items(self.masked[rows], self.trained.has_item)
-            if known.nnz:
-                vectors = torch.from_numpy(folded(known, self.fold_in())).to(users)
-                ids = torch.from_numpy(self.users[rows]).to(users.device)
-                users = users.index_copy(0, ids, vectors)
-                is_stranger[rows] = np.diff(known.indptr) == 0
-        return users, is_stranger
-
-    def _borrowed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lists that are left of the lender's once our mask is applied; and which those are."""
+    def _reused(self, deeper: Evaluation | None) -> tuple[np.ndarray, np.ndarray]:
+        """What is left of the deeper lists under our mask; and the users for whom it is enough."""
         ranked = np.zeros((len(self.users), self.k), np.int64)
-        is_known = np.zeros(len(self.users), bool)
-        if lender := self.lender:
-            _, ours, theirs = np.intersect1d(self.users, lender.users, True, return_indices=True)
-            size = max(1, _RANKS_A_BLOCK // lender.k)
-            for low in range(0, len(ours), size):
-                rows, lent = ours[low : low + size], theirs[low : low + size]
-                longer, masked = lender.ranked[lent], self.masked[rows]
-                is_kept = ~self.hits(longer, masked)
-                is_hidden = np.diff((lender.masked[lent] > masked).indptr) > 0
-                is_enough = (is_kept.sum(1) >= self.k) & ~is_hidden
+        is_done = np.zeros(len(self.users), bool)
+        if deeper:
+            _, ours, theirs = np.intersect1d(self.users, deeper.users, True, return_indices=True)
+            for block in blocks(len(ours), _RANKS_A_BLOCK // deeper.ranked.shape[1]):
+                rows, lists = ours[block], deeper.ranked[theirs[block]]
+                masked = self.masked[rows]
+                is_kept = ~hits(lists, masked)
+                is_hidden = np.diff((deeper.masked[theirs[block]] > masked).indptr) > 0
+                is_done[rows] = is_enough = (is_kept.sum(1) >= self.k) & ~is_hidden
                 is_kept &= (is_kept.cumsum(1) <= self.k) & is_enough[:, None]
-                ranked[rows[is_enough]], is_known[rows] = (
-                    longer[is_kept].reshape(-1, self.k),
-                    is_enough,
-                )
-        return ranked, is_known
+                ranked[rows[is_enough]] = lists[is_kept].reshape(-1, self.k)
+        return ranked, is_done
 
-    def score_with(self, scorer: Scorer, seen: sp.csr_array) -> dict[str, float]:
-        """As `score`, for a model that has no vectors."""
-        ranked = np.zeros((len(self.users), self.k), np.int64)
-        is_stranger = ~self._note_trained(seen).has_user
-        for block, scores in self._masked_scores(scorer, is_stranger):
-            _refuse_divergence(scores.max() < torch.inf)
-            best, ids = scores.topk(min(self.k, scores.shape[1]))
-            is_empty = best <= torch.finfo(best.dtype).min
-            ranked[block, : ids.shape[1]] = ids.masked_fill(is_empty, 0).cpu().numpy()
-        return self._metrics(ranked, self._masked_scores(scorer, is_stranger), seen)
-
-    def _masked_scores(self, scorer: Scorer, is_stranger: np.ndarray) -> _ScoreBlocks:
-        """Items with no training pair tie for the last place: GAUC must rank every target."""
-        size = max(1, _SCORES_A_BLOCK // self.target.shape[1])
-        for low in range(0, len(self.users), size):
-            block = slice(low, low + size)
-            scores = scorer(self.users[block])
-            if len(strangers := np.flatnonzero(is_stranger[block])):
-                scores[strangers] = self.trained.popular_scores.to(scores)
-            scores[:, self.trained.others] = torch.finfo(scores.dtype).min
-            scores[:, 0] = scores[self.masked[block].nonzero()] = -torch.inf
-            yield block, scores
-
-    def _metrics(
-        self, ranked: np.ndarray, scores: _ScoreBlocks, seen: sp.csr_array
-    ) -> dict[str, float]:
-        whole = DataStruct()
-        whole.set("rec.items", torch.from_numpy(ranked[:, : max(self.topk)]))
-        whole.set("data.num_items", seen.shape[1])
-        needs = {need for metric in self.metrics for need in metric.metric_need}
-        if "data.count_items" in needs:
-            whole.set("data.count_items", Counter(seen.indices.tolist()))
-        if "rec.meanrank" in needs:
-            whole.set("rec.meanrank", self._mean_ranks(scores))
-        self.ranked, self.per_user = ranked, self._user_metrics(ranked[:, : max(self.topk)])
-        result = {name: values.mean() for name, values in self.per_user.items()}
-        for metric in self.metrics:
-            if not isinstance(metric, TopkMetric):
-                result |= metric.calculate_metric(whole)
-        return {name: float(value) for name, value in result.items()}
-
-    @staticmethod
-    def hits(ranked: np.ndarray, target: sp.csr_array) -> np.ndarray:
-        rows = np.arange(len(ranked)).repeat(ranked.shape[1])
-        return target[rows, ranked.ravel()].reshape(ranked.shape)
-
-    def _user_metrics(self, ranked: np.ndarray) -> dict[str, np.ndarray]:
-        """The top-k metrics, a block at a time: each makes several users × k arrays."""
+    def _per_user(self, ranked: np.ndarray) -> dict[str, np.ndarray]:
+        """A block at a time: each metric makes several users × k arrays."""
         parts = defaultdict(list)
-        size = max(1, _RANKS_A_BLOCK // self.k)
-        for low in range(0, len(ranked), size):
-            ids, target = ranked[low : low + size], self.target[low : low + size]
-            hits = self.hits(ids, target)
-            block = DataStruct()
-            block.set("rec.topk", torch.from_numpy(np.c_[hits, np.diff(target.indptr)]))
-            for metric in self.metrics:
-                if isinstance(metric, TopkMetric):
-                    for name, values in metric.calculate_metric(block).items():
-                        parts[name].append(values)
+        for rows in blocks(len(ranked), _RANKS_A_BLOCK // self.k):
+            target, block = self.target[rows], DataStruct()
+            found = np.c_[hits(ranked[rows], target), np.diff(target.indptr)]
+            block.set("rec.topk", torch.from_numpy(found))
+            for metric in self.by_user:
+                for name, values in metric.calculate_metric(block).items():
+                    parts[name].append(values)
         return {name: np.concatenate(values) for name, values in parts.items()}
 
     def _unaveraged(self, metric: str, values: np.ndarray) -> dict[str, np.ndarray]:
         """Stands in for `TopkMetric.topk_result`, which averages over users and rounds."""
         return {f"{metric}@{k}": values[:, k - 1].copy() for k in self.topk}
 
-    def _mean_ranks(self, blocks: _ScoreBlocks) -> Tensor:
-        """GAUC needs the rank of every target, which RecBole's collector finds by sorting."""
-        collector = Collector(self.config | {"device": "cpu"})
-        for block, scores in blocks:
-            collector.eval_batch_collect(scores.cpu(), None, *self.target[block].nonzero())
-        return collector.get_data_struct().get("rec.meanrank")
+    def _overall(self, ranked: np.ndarray, scorer: Scorer) -> dict[str, float]:
+        whole, train = DataStruct(), scorer.trained.matrix
+        whole.set("rec.items", torch.from_numpy(ranked))
+        whole.set("data.num_items", train.shape[1])
+        needs = {need for metric in self.overall for need in metric.metric_need}
+        if "data.count_items" in needs:
+            whole.set("data.count_items", Counter(train.indices.tolist()))
+        if "rec.meanrank" in needs:
+            # GAUC needs the rank of every target, which RecBole's collector finds by sorting.
+            collector = Collector(self.config | {"device": "cpu"})
+            for rows in blocks(len(self.users), SCORES_A_BLOCK // train.shape[1]):
+                scores = scorer.scores(self.users[rows])
+                scores[:, 0] = scores[self.masked[rows].nonzero()] = -np.inf
+                targets = self.target[rows].nonzero()
+                collector.eval_batch_collect(torch.from_numpy(scores), None, *targets)
+            whole.set("rec.meanrank", collector.get_data_struct().get("rec.meanrank"))
+        return {k: v for metric in self.overall for k, v in metric.calculate_metric(whole).items()}

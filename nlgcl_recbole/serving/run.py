@@ -1,6 +1,6 @@
 """A trained run, as users hold it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from pathlib import Path
@@ -17,7 +17,6 @@ from nlgcl_recbole.serving.inputs import Ids, Inputs
 from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR, Lists, to_frame
 from nlgcl_recbole.serving.output import Output
 from nlgcl_recbole.serving.recommender import Recommender
-from nlgcl_recbole.serving.vectors import Vectors
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.store.run_folder import RunFolder
 from nlgcl_recbole.store.saved_model import SavedModel
@@ -33,38 +32,35 @@ class Run:
         path: Path | None,
         threads: int | None = None,
     ) -> None:
-        self.model, self.result, self.path, self._threads = model, result, path, threads
+        self.model, self.result, self.path, self.threads = model, result, path, threads
 
     def __repr__(self) -> str:
         return f"Run({self.path}, {len(self.users):,} users, {len(self.items):,} items)"
 
     @property
-    def users(self) -> list[str]:
+    def users(self) -> Sequence[str]:
         return self.model.users
 
     @property
-    def items(self) -> list[str]:
+    def items(self) -> Sequence[str]:
         return self.model.items
 
-    @property
+    @cached_property
     def user_vectors(self) -> np.ndarray:
         """A row for each of `users`. A score is a dot product with a row of `item_vectors`.
 
         On both sides, the row is zero where the model has learnt nothing to make it from.
         """
-        return self._vectors.users
-
-    @property
-    def item_vectors(self) -> np.ndarray:
-        return self._vectors.items
+        return self.recommender.scorer.vectors_of(np.arange(1, len(self.users) + 1))
 
     @cached_property
-    def _vectors(self) -> Vectors:
-        return Vectors(self.model)
+    def item_vectors(self) -> np.ndarray:
+        recommender = self.recommender
+        return np.where(recommender.has_item[:, None], recommender.scorer.item_vectors, 0)[1:]
 
     @cached_property
     def recommender(self) -> Recommender:
-        return Recommender(self._vectors, self._threads)
+        return Recommender(self.model)
 
     def recommend(
         self,
@@ -87,11 +83,11 @@ class Run:
         rows are streamed to that file (`"-"` is standard output) and nothing is returned.
         `options` say how to read `history` and files of ids, as in `train`.
         """
-        k, threads = arguments.count("k", k), arguments.threads(threads)
+        k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
         arguments.choice("exclude", exclude, "all", "train", "none")
         arguments.choice("unknown", unknown, "error", "popular")
         output = None if out is None else Output("out", out, RECOMMENDATIONS, overwrite)
-        inputs = Inputs(self.model.config, options, has_pairs=history is not None)
+        inputs = Inputs(dict(self.model.config), options, has_pairs=history is not None)
         recommender, recent = self.recommender, None
         known = [recommender.users]
         if history is not None:
@@ -116,9 +112,9 @@ class Run:
         **options: Any,
     ) -> pd.DataFrame | None:
         """`item_id`, `similar_item_id`, `rank` and `score`, a cosine. Otherwise as `recommend`."""
-        k, threads = arguments.count("k", k), arguments.threads(threads)
+        k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
         output = None if out is None else Output("out", out, NEIGHBOURS, overwrite)
-        inputs = Inputs(self.model.config, options, has_pairs=False)
+        inputs = Inputs(dict(self.model.config), options, has_pairs=False)
         names = inputs.ids(items, "items", self.recommender.items)
         blocks = self.recommender.similar(names, k, self._allowed(inputs, allow, deny), threads)
         return self._deliver(blocks, SIMILAR, output, inputs)
@@ -131,8 +127,8 @@ class Run:
         folder, overwrite = arguments.path("out", out), arguments.flag("overwrite", overwrite)
         sides = {}
         for side, ids, vectors, has_vector in (
-            ("user", self.users, self.user_vectors, self._vectors.has_user[1:]),
-            ("item", self.items, self.item_vectors, self._vectors.has_item[1:]),
+            ("user", self.users, self.user_vectors, self.recommender.scorer.has_user[1:]),
+            ("item", self.items, self.item_vectors, self.recommender.has_item[1:]),
         ):
             if missing := np.count_nonzero(~has_vector):
                 console.print(f"Left out {missing:,} {side}s that have no trained vector")

@@ -59,6 +59,15 @@ def recboles(name: str) -> dict[str, Any]:
     return read_yaml(recbole_folder() / "properties" / f"{name}.yaml")
 
 
+def recbole_defaults() -> dict[str, Any]:
+    """With RecBole-GNN's one key, which the authors' files may hold."""
+    return recboles("overall") | recboles("dataset/sample") | {"enable_sparse": None}
+
+
+def shared_defaults() -> dict[str, Any]:
+    return recbole_defaults() | ours("overall")
+
+
 def names(kind: str) -> list[str]:
     """The models, presets or data sets that have a file."""
     return sorted(path.stem for path in (our_folder() / kind).glob("*.yaml"))

@@ -1,36 +1,25 @@
-"""A RecBole `Config` made from checked settings, with none of the stock one's side effects."""
+"""Between our settings and RecBole's `Config`, which its models and data sets are built from."""
 
-import copy
-import random
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import torch
 from recbole.config import Config
-from threadpoolctl import threadpool_limits
 
-from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.settings import recbole_models
-from nlgcl_recbole.settings.resolving import recorded
+from nlgcl_recbole.settings import properties
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.model_spec import ModelSpec
+from nlgcl_recbole.settings.rules import Rule, Statistics, derive, usual_values
 
 
-class CheckedConfig(Config):
+class RecBoleConfig(Config):
     """It reads no `sys.argv`, evaluates no strings and leaves `CUDA_VISIBLE_DEVICES` alone."""
 
-    def __init__(self, model: type, dataset: str, values: Mapping[str, Any]) -> None:
-        super().__init__(model, dataset, config_dict=copy.deepcopy(dict(values)))
-        # RecBole knows `recbole:SGL` as `SGL`.
-        self.full_name: str = values["model"]
-        self["data_path"] = values["data_path"]
-        self["threads"] = values["threads"] or torch.get_num_threads()
-
-    def recorded(self) -> dict[str, Any]:
-        return recorded(self.final_config_dict | {"model": self.full_name})
+    def __init__(self, source: RunConfig, model: type) -> None:
+        self.source, values = source, properties.shared_defaults() | source.recorded()
+        super().__init__(model, source.data.dataset or "data", config_dict=values)
 
     def _build_yaml_loader(self) -> None:
-        """The stock method alters PyYAML for the whole process."""
+        """RecBole's method alters PyYAML for the whole process."""
 
     def _convert_config_dict(self, config_dict: dict[str, Any]) -> dict[str, Any]:
         return config_dict
@@ -42,64 +31,53 @@ class CheckedConfig(Config):
         self.internal_config_dict = {"MODEL_TYPE": model_class.type}
 
     def _init_device(self) -> None:
-        name = self["device"]
-        if name is None:
-            on_gpu = self["use_gpu"] and self["gpu_id"] and torch.cuda.is_available()
-            name = "cuda" if on_gpu else "cpu"
-        device = torch.device(f"cuda:{self['gpu_id'] or 0}" if name == "cuda" else name)
-        available = getattr(torch, device.type).device_count()
-        if (device.index or 0) >= available:
-            raise UserError(
-                f"There is no device {device}: torch finds {available} of that kind. "
-                "Use --device cpu, or another --gpu_id."
-            )
+        device = torch.device(self["device"])
         self.final_config_dict |= {"device": device, "single_spec": True, "local_rank": 0}
 
 
-@contextmanager
-def torch_threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
+class _Provisional:
+    """In a `Config` that the user made, a number that nobody chose and that `settle` will replace.
+
+    A mark on the value lets the user still set the key, as in `config["n_layers"] = 2`.
+    """
+
+    rule: Rule
+
+    def __deepcopy__(self, _: Any) -> Self:
+        return self
+
+    def __reduce_ex__(self, _: Any) -> tuple[type, tuple[float]]:
+        """RecBole pickles its `Config` into checkpoints, which must not depend on this class."""
+        return type(self.rule.usual), (self.rule.usual,)
 
 
-@contextmanager
-def _seeded_globals(seed: int) -> Iterator[None]:
-    """RecBole's samplers and models draw from Python's and NumPy's global generators."""
-    before = random.getstate(), np.random.get_state()
-    random.seed(seed)
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(before[0])
-        np.random.set_state(before[1])
+class _ProvisionalInt(_Provisional, int):
+    pass
 
 
-@contextmanager
-def isolated(config: Config, seed: int | None = None) -> Iterator[None]:
-    """Apply the seed and the thread count, and give the caller's own back afterwards."""
-    device, seed = config["device"], config["seed"] if seed is None else seed
-    on_gpu = device.type == "cuda"
-    was_deterministic = torch.are_deterministic_algorithms_enabled()
-    # Unless torch is told otherwise, sums on a GPU differ from run to run. So do the gradients of
-    # indexing on a CPU, which RecBole's own models use.
-    is_loose = on_gpu or config["preset"] == recbole_models.PRESET
-    switch = is_loose and config["reproducibility"] and not was_deterministic
-    with (
-        torch.random.fork_rng([device] if on_gpu else []),
-        _seeded_globals(seed),
-        threadpool_limits(config["threads"], "blas"),
-        torch_threads(config["threads"]),
-    ):
-        torch.manual_seed(seed)
-        if switch:
-            torch.use_deterministic_algorithms(True, warn_only=True)
-        try:
-            yield
-        finally:
-            if switch:
-                torch.use_deterministic_algorithms(False)
+class _ProvisionalFloat(_Provisional, float):
+    pass
+
+
+def provisional(value: Any) -> Any:
+    if not isinstance(value, Rule):
+        return value
+    number = (_ProvisionalInt if isinstance(value.usual, int) else _ProvisionalFloat)(value.usual)
+    number.rule = value
+    return number
+
+
+def settle(config: Config, data: Statistics) -> None:
+    values = config.final_config_dict
+    rules = {key: value.rule for key, value in values.items() if isinstance(value, _Provisional)}
+    values |= derive(rules, data, config["n_layers"])
+
+
+def model_settings(config: Config, spec: ModelSpec, train: Any) -> Any:
+    if isinstance(config, RecBoleConfig):
+        return config.source.model
+    # A dataset of the user's own class has settled nothing, and without `register()` their
+    # `Config` lacks our defaults.
+    settle(config, train.statistics)
+    defaults = usual_values(spec.defaults(config["preset"]))
+    return spec.schema.check(defaults | config.final_config_dict)

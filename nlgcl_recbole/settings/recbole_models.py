@@ -10,66 +10,57 @@ from pydantic import BeforeValidator, create_model
 
 from nlgcl_recbole.errors import UserError, suggestion
 from nlgcl_recbole.settings import properties
-from nlgcl_recbole.settings.schema import COMMON_SETTINGS, Checked, Number, listed
+from nlgcl_recbole.settings.model_spec import ModelSpec
+from nlgcl_recbole.settings.schema import COMMON_SETTINGS, ModelSettings, Number, listed
 
-HOSTS = ("recbole", "recbole_gnn")
-# What stands in the place of a preset: the model's own defaults.
-PRESET = "stock"
-# Parts of our own training, which a stock trainer lacks.
-IDLE_KEYS = {"smooth_start", "smooth_rounds", "average_decay", "backend"}
+LIBRARIES = ("recbole", "recbole_gnn")
 
 
-def is_recboles(model: str) -> bool:
-    return ":" in model
+def module_name(library: str, model: str) -> str:
+    return f"{library}.model.general_recommender.{model.lower()}"
 
 
-def _folder(host: str) -> Path | None:
-    spec = find_spec(host)
+def _folder(library: str) -> Path | None:
+    spec = find_spec(library)
     places = list(spec.submodule_search_locations or []) if spec else []
     return Path(places[0]) if places else None
 
 
-def names(host: str) -> list[str]:
+def names(library: str) -> list[str]:
     """A general recommender is a class in the file of its own name."""
-    folder = _folder(host)
+    folder = _folder(library)
     files = sorted((folder / "model/general_recommender").glob("*.py")) if folder else []
     classes = (re.search(rf"^class ({f.stem})\(", f.read_text("utf-8"), re.I | re.M) for f in files)
     return [found[1] for found in classes if found]
 
 
-def find(model: str) -> str:
-    """The usual spelling of `host:Name`."""
-    host, _, name = model.casefold().replace("-", "_").partition(":")
-    if host not in HOSTS:
+def find(model: str) -> ModelSpec:
+    """`model` is `library:Name`, in any case."""
+    library, _, name = model.casefold().replace("-", "_").partition(":")
+    if library not in LIBRARIES:
         raise UserError(f"Unknown model {model!r}: write recbole:NAME or recbole_gnn:NAME.")
-    if not _folder(host):
+    if not _folder(library):
         raise UserError(f"{model} needs a RecBole-GNN checkout on PYTHONPATH: see docs/recbole.md.")
-    known = names(host)
+    known = names(library)
     for option in known:
         if option.casefold() == name:
-            return f"{host}:{option}"
+            return _spec(library, option)
     raise UserError(
-        f"Unknown model {model!r}: the general recommenders of {host} are {', '.join(known)}."
+        f"Unknown model {model!r}: the general recommenders of {library} are {', '.join(known)}."
         + suggestion(name, known)
     )
 
 
-def _own_values(model: str) -> dict[str, Any]:
+def _own_values(library: str, name: str) -> dict[str, Any]:
     """RecBole-GNN lays its file over RecBole's of the same name."""
-    host, _, name = model.partition(":")
     overall = properties.recboles("overall")
     values = {key: overall[key] for key in ("require_pow", "eval_batch_size")}
-    for folder in map(_folder, HOSTS[: HOSTS.index(host) + 1]):
+    for folder in map(_folder, LIBRARIES[: LIBRARIES.index(library) + 1]):
         if folder and (file := folder / f"properties/model/{name}.yaml").exists():
             values |= properties.read_yaml(file)
-    if host == "recbole_gnn":
+    if library == "recbole_gnn":
         values["enable_sparse"] = False
     return {key: properties.with_numbers(value) for key, value in values.items()}
-
-
-def defaults(model: str) -> dict[str, Any]:
-    ours = properties.ours("upstream")
-    return ours | _own_values(model) | {"train_batch_size": ours["train_batch_size"]}
 
 
 def _type_of(default: Any) -> Any:
@@ -83,12 +74,11 @@ def _type_of(default: Any) -> Any:
 
 
 @cache
-def schema(model: str) -> type[Checked]:
+def _spec(library: str, name: str) -> ModelSpec:
     """Each of the model's keys takes a value of its default's type."""
+    own, ours = _own_values(library, name), properties.ours("recbole_models")
     common = {key for shared in COMMON_SETTINGS for key in shared.model_fields}
-    fields: dict[str, Any] = {
-        key: (_type_of(value), ...)
-        for key, value in _own_values(model).items()
-        if key not in common
-    }
-    return create_model("UpstreamSettings", __base__=Checked, **fields)
+    fields: dict[str, Any] = {k: (_type_of(v), ...) for k, v in own.items() if k not in common}
+    schema = create_model("Own", __base__=ModelSettings, **fields)
+    defaults = ours | own | {"train_batch_size": ours["train_batch_size"]}
+    return ModelSpec(f"{library}:{name}", module_name(library, name), schema, defaults, presets={})

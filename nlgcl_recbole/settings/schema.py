@@ -1,6 +1,7 @@
 """The type and range of the settings that all models share. Defaults live in `properties/`."""
 
 import re
+from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -10,15 +11,21 @@ from pydantic import (
     ConfigDict,
     Field,
     PrivateAttr,
+    ValidationError,
     field_validator,
     model_validator,
 )
+
+from nlgcl_recbole.errors import Conflict, UserError
 
 TOP_K_METRICS = (
     *("Recall", "NDCG", "MRR", "Hit", "MAP", "Precision", "ItemCoverage"),
     *("AveragePopularity", "ShannonEntropy", "GiniIndex", "TailPercentage"),
 )
 RANKING_METRICS = (*TOP_K_METRICS, "GAUC")
+# A part of one of these leaves its other parts as they were.
+MERGED_KEYS = ("eval_args", "train_neg_sample_args")
+K_CORE_KEYS = ("user_inter_num_interval", "item_inter_num_interval")
 
 
 def _interval(text: str) -> str:
@@ -55,6 +62,7 @@ Seed = Annotated[Whole, Field(lt=2**32)]
 Positive = Annotated[float, Field(gt=0), Number]
 Weight = Annotated[float, Field(ge=0), Number]
 Rate = Annotated[float, Field(ge=0, lt=1), Number]
+Share = Annotated[float, Field(ge=0, le=1), Number]
 Interval = Annotated[str, AfterValidator(_interval)]
 Names = Annotated[list[str], BeforeValidator(listed)]
 Separator = Annotated[
@@ -65,8 +73,43 @@ Ratios = Annotated[list[Weight], Field(min_length=3, max_length=3)]
 
 class Checked(BaseModel):
     model_config = ConfigDict(
-        extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
     )
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any]) -> Self:
+        """Validate those of the keys that this schema knows."""
+        try:
+            return cls.model_validate({k: values[k] for k in cls.model_fields if k in values})
+        except ValidationError as error:
+            first = error.errors()[0]
+        reason = first["msg"].removeprefix("Value error, ")
+        if not first["loc"]:
+            raise Conflict(f"Bad settings: {reason}.")
+        key, *inner = first["loc"]
+        part = f"{inner[0]}: " if inner and key in (*MERGED_KEYS, "clip_grad_norm") else ""
+        raise UserError(f"Bad value {values.get(str(key))!r} for {key}: {part}{reason}.")
+
+
+class ModelSettings(Checked):
+    """A model's own settings. Its methods answer what the rest of the package asks of any model."""
+
+    @classmethod
+    def implied(cls, values: Mapping[str, Any], derived: Collection[str]) -> dict[str, Any]:
+        """Values that the user's settings force on some of the `derived` keys."""
+        return {}
+
+    def unused(self) -> dict[str, str]:
+        """The keys that the model does not read under these settings, with reason and remedy."""
+        return {}
+
+    def patient(self) -> dict[str, Any]:
+        """Changes that buy accuracy with time, for `--auto`."""
+        return {}
 
 
 class NegativeSampling(Checked):
@@ -109,7 +152,7 @@ class RunSettings(Checked):
     model: str
     preset: str
     seed: Seed
-    split_seed: Seed | None = None
+    split_seed: Seed | None
     reproducibility: bool
     show_progress: bool
     threads: Annotated[int, Field(ge=1, le=1024), Number] | None
@@ -141,7 +184,7 @@ class TableSettings(Checked):
     # Keys carried over from a run's own table. They apply only where they fit this one.
     _remembered: frozenset[str] = PrivateAttr(frozenset())
 
-    def remembering(self, run_settings: dict[str, Any]) -> Self:
+    def remembering(self, run_settings: Mapping[str, Any]) -> Self:
         keys = TableSettings.model_fields.keys() - _NOT_CARRIED
         carried = {key: run_settings.get(key) for key in keys if getattr(self, key) is None}
         if str(carried.get("encoding")).lower().startswith("utf"):
@@ -183,22 +226,33 @@ class DataSettings(TableSettings):
     split: Literal["random", "time"] | None
     eval_args: EvalArgs
 
-    @model_validator(mode="after")
-    def _expand_shorthands(self) -> Self:
+    def expanded(self) -> Self:
+        """With each shorthand written into the keys of RecBole's that it stands for."""
+        keys: dict[str, Any] = {}
         if self.min_interactions is not None:
-            k_core = f"[{self.min_interactions},inf)"
-            self.user_inter_num_interval = self.item_inter_num_interval = k_core
+            keys |= dict.fromkeys(K_CORE_KEYS, f"[{self.min_interactions},inf)")
         if self.split:
-            self.eval_args.order = "TO" if self.split == "time" else "RO"
-        if self.min_rating is not None and self.val_interval:
-            self.val_interval.pop(self.RATING_FIELD, None)
-        return self
+            order = "TO" if self.split == "time" else "RO"
+            keys["eval_args"] = self.eval_args.model_copy(update={"order": order})
+        if self.min_rating is not None and (rules := self.val_interval):
+            keys["val_interval"] = {k: v for k, v in rules.items() if k != self.RATING_FIELD}
+        return self.model_copy(update=keys)
 
 
-class TrainingSettings(Checked):
+class MetricSettings(Checked):
+    metrics: Annotated[
+        list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), BeforeValidator(listed)
+    ]
+    topk: Annotated[
+        list[Annotated[Count, Field(le=10_000)]], Field(min_length=1), BeforeValidator(listed)
+    ]
+    tail_ratio: Positive | None
+
+
+class TrainingSettings(MetricSettings):
     epochs: Count
     max_steps: Count | None
-    time_limit: Positive | None = None
+    time_limit: Positive | None
     train_batch_size: Count
     shuffle: bool
     train_neg_sample_args: NegativeSampling
@@ -207,7 +261,7 @@ class TrainingSettings(Checked):
         BeforeValidator(lambda name: str(name).lower()),
     ]
     learning_rate: Positive
-    adam_beta1: Rate = 0.9
+    adam_beta1: Rate
     weight_decay: Weight
     clip_grad_norm: GradientClipping | None
     smooth_start: Weight
@@ -215,18 +269,11 @@ class TrainingSettings(Checked):
     average_decay: Rate
     eval_step: Whole
     stopping_step: Count
-    min_progress: Weight = 0.0
+    min_progress: Weight
     warm_up_step: Whole
-    grace_epochs: Whole | None = None
+    grace_epochs: Whole | None
     valid_users: Count | None
-    metrics: Annotated[
-        list[Annotated[str, AfterValidator(_metric)]], Field(min_length=1), BeforeValidator(listed)
-    ]
-    topk: Annotated[
-        list[Annotated[Count, Field(le=10_000)]], Field(min_length=1), BeforeValidator(listed)
-    ]
     valid_metric: str
-    tail_ratio: Positive | None
 
     @field_validator("valid_metric")
     @classmethod
@@ -251,6 +298,21 @@ class ExperimentSettings(Checked):
     workers: Annotated[Count, Field(le=1024)] | None = None
     ray: str | None = None
     overwrite: bool = False
+
+
+class StudyDesign(Checked):
+    """An entry of `properties/studies.yaml`."""
+
+    question: str
+    plot: str
+    base: dict[str, Any] = {}
+    free: list[str] = []
+    probe: str | None = None
+    # It has one of these.
+    variants: dict[str, dict[str, Any]] = {}
+    grid: dict[str, list[Any]] = {}
+    parts: dict[str, list[str]] = {}
+    models: list[str] = []
 
 
 COMMON_SETTINGS: tuple[type[Checked], ...] = RunSettings, DataSettings, TrainingSettings

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import shutil
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from nlgcl_recbole.console import console
+from nlgcl_recbole.data.pairs import checksum, json_array
 from nlgcl_recbole.errors import UserError
 
 _SCRATCH, LOCK = ".nlgcl-partial-", ".lock"
@@ -96,17 +96,10 @@ def write_json(path: Path, content: Any) -> None:
         partial.write_text(json.dumps(content, indent=2) + "\n")
 
 
-def checksum(arrays: Mapping[str, np.ndarray]) -> str:
-    total = 0
-    for name in sorted(arrays):
-        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
-    return f"{total:08x}"
-
-
-def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], facts: Any) -> None:
-    """`facts` is plain data, stored as JSON in the array of that name."""
+def save_arrays(path: Path, arrays: Mapping[str, np.ndarray], metadata: Any) -> None:
+    """`metadata` is plain data, stored as JSON in the array `facts`."""
     stored = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    stored["facts"] = np.frombuffer(json.dumps(facts).encode(), np.uint8)
+    stored["facts"] = json_array(metadata)
     save_file(stored, path, {"crc32": checksum(stored)})
 
 

@@ -1,89 +1,102 @@
-"""Everything that recommending needs, as plain arrays."""
+"""Everything that recommending needs, and the arrays that store it."""
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
+from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
+from nlgcl_recbole.data.pairs import json_array, pair_arrays
+from nlgcl_recbole.data.split import PARTS
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
 
-PARTS = ("train", "valid", "test")
 _TABLES = ("user_vectors", "item_vectors", "fold_in")
 
 
-class Outsiders(NamedTuple):
-    """Users whom the run lacks since all their rows were ruled out; and those rows, from row 1."""
+class RuledOut(NamedTuple):
+    """Pairs that a rating, a label or a filter dropped. Their users still know those items."""
 
-    users: list[str]
     pairs: sp.csr_array
+    # Users whom the run lacks since all their rows were dropped; and those rows, from row 1.
+    outsiders: Sequence[str]
+    outsiders_pairs: sp.csr_array
+
+    @classmethod
+    def of(cls, tables: Sequence[pd.DataFrame], users: Sequence[str], items: Sequence[str]) -> Self:
+        tables, own, n_rows = [t for t in tables if len(t)], IdMap(users), len(users) + 1
+        named = (table["user"].cat.categories.tolist() for table in tables)
+        others = list(dict.fromkeys(n for names in named for n in names if not own.row(n)))
+        maps = IdMap([*users, *others]) if others else own, IdMap(items)
+        none = sp.csr_array((n_rows + len(others), len(items) + 1), dtype=bool)
+        pairs = sum((pairs_by_id(table, *maps) for table in tables), none)
+        rows = np.flatnonzero(np.diff(pairs.indptr)[n_rows:])
+        return cls(pairs[:n_rows], [others[row] for row in rows], pairs[np.r_[0, n_rows + rows]])
 
 
-@dataclass
+@dataclass(frozen=True, eq=False)
 class SavedModel:
-    """Row 0 of each table is padding; `users[r − 1]` is the id of row `r`.
+    """`users[code − 1]` is the id of a code."""
 
-    A user who has the `n` items `S` gets the vector `Σ_{i∈S} fold_in[i] / √n`.
-    """
-
-    users: list[str]
-    items: list[str]
-    user_vectors: np.ndarray
-    item_vectors: np.ndarray
-    fold_in: np.ndarray
+    users: Sequence[str]
+    items: Sequence[str]
+    # `None` for a model whose scores need its own code.
+    scorer: VectorScorer | None
     # `train` is what the model was trained on: after a refit, that is every pair.
-    pairs: dict[str, sp.csr_array]
-    # Pairs that a rating, a label or a filter ruled out. The user knows these items all the same.
-    filtered: sp.csr_array
+    pairs: Mapping[str, sp.csr_array]
+    ruled_out: RuledOut
     # The model's own state dict.
-    weights: dict[str, np.ndarray]
-    config: dict[str, Any]
-    outsiders: Outsiders | None = None
+    weights: Mapping[str, np.ndarray]
+    config: Mapping[str, Any]
 
-    def require_vectors(self) -> None:
-        """A model that scores in another way is saved with tables of width 0."""
-        if not self.user_vectors.shape[1]:
+    def served_scorer(self) -> VectorScorer:
+        if not self.scorer:
             raise UserError(
                 f"{self.config['model']} has no user and item vectors, so this run cannot "
                 "recommend, export or be evaluated again. Its metrics are in result.json."
             )
+        return self.scorer.knowing(self.pairs["valid"] + self.pairs["test"])
 
     def to_arrays(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        arrays = {name: getattr(self, name) for name in _TABLES}
+        """A model with no vectors has tables of width 0."""
+        n_users, n_items = self.pairs["train"].shape
+        arrays = {
+            name: getattr(self.scorer, name, np.zeros((rows, 0), np.float32))
+            for name, rows in zip(_TABLES, (n_users, n_items, n_items), strict=True)
+        }
         arrays |= {f"weights/{name}": array for name, array in self.weights.items()}
-        if self.outsiders:
-            arrays |= pair_arrays({"outsiders": self.outsiders.pairs})
-            arrays["outsiders/ids"] = np.frombuffer(json.dumps(self.outsiders.users).encode(), "u1")
-        facts = {"users": self.users, "items": self.items, "config": self.config}
-        return arrays | pair_arrays(self.pairs | {"filtered": self.filtered}), facts
+        arrays |= pair_arrays({**self.pairs, "filtered": self.ruled_out.pairs})
+        if outsiders := self.ruled_out.outsiders:
+            arrays |= pair_arrays({"outsiders": self.ruled_out.outsiders_pairs})
+            arrays["outsiders/ids"] = json_array(outsiders)
+        return arrays, {"users": self.users, "items": self.items, "config": self.config}
 
     @classmethod
-    def from_arrays(cls, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> Self:
+    def from_arrays(cls, arrays: dict[str, np.ndarray], metadata: dict[str, Any]) -> Self:
         """Every shape and index is checked, because the kernels check none."""
-        n_users, n_items = len(facts["users"]) + 1, len(facts["items"]) + 1
+
+        def matrix(part: str, n_rows: int) -> sp.csr_array:
+            indices, indptr = arrays[f"{part}/indices"], arrays[f"{part}/indptr"]
+            pairs = sp.csr_array((np.ones(len(indices), bool), indices, indptr), (n_rows, n_items))
+            pairs.check_format()
+            pairs.sort_indices()
+            return pairs
+
+        n_users, n_items = len(metadata["users"]) + 1, len(metadata["items"]) + 1
         width = arrays["user_vectors"].shape[-1]
         for name, rows in zip(_TABLES, (n_users, n_items, n_items), strict=True):
             if arrays[name].shape != (rows, width) or arrays[name].dtype != np.float32:
                 raise ValueError(f"{name} does not fit the ids")
-        pairs = {part: _pairs(arrays, part, (n_users, n_items)) for part in PARTS}
-        weights = {k.removeprefix("weights/"): v for k, v in arrays.items() if "weights/" in k}
+        pairs, filtered = {p: matrix(p, n_users) for p in PARTS}, matrix("filtered", n_users)
+        ids = json.loads(arrays["outsiders/ids"].tobytes()) if "outsiders/ids" in arrays else []
+        ruled_out = RuledOut(
+            filtered, ids, matrix("outsiders", len(ids) + 1) if ids else filtered[:1]
+        )
         tables: dict[str, Any] = {name: arrays[name] for name in _TABLES}
-        tables["filtered"] = _pairs(arrays, "filtered", (n_users, n_items))
-        if "outsiders/ids" in arrays:
-            ids = json.loads(arrays["outsiders/ids"].tobytes())
-            theirs = _pairs(arrays, "outsiders", (len(ids) + 1, n_items))
-            tables["outsiders"] = Outsiders(ids, theirs)
-        return cls(**facts, **tables, pairs=pairs, weights=weights)
-
-
-def _pairs(arrays: dict[str, np.ndarray], part: str, shape: tuple[int, int]) -> sp.csr_array:
-    indices, indptr = arrays[f"{part}/indices"], arrays[f"{part}/indptr"]
-    pairs = sp.csr_array((np.ones(len(indices), bool), indices, indptr), shape)
-    pairs.check_format()
-    pairs.sort_indices()
-    return pairs
-
-
-def pair_arrays(pairs: dict[str, sp.csr_array]) -> dict[str, np.ndarray]:
-    return {f"{p}/{name}": getattr(pairs[p], name) for p in pairs for name in ("indptr", "indices")}
+        scorer = VectorScorer(TrainingPairs(pairs["train"]), **tables) if width else None
+        weights = {k.removeprefix("weights/"): v for k, v in arrays.items() if "weights/" in k}
+        return cls(**metadata, scorer=scorer, pairs=pairs, ruled_out=ruled_out, weights=weights)

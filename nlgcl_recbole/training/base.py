@@ -3,47 +3,55 @@
 import statistics
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from torch import Tensor
 
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.ops.interface import Ops
 from nlgcl_recbole.scoring.evaluator import Evaluator
-from nlgcl_recbole.settings.resolving import check
+from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
 from nlgcl_recbole.settings.schema import TrainingSettings
+from nlgcl_recbole.store.result import Epoch, FitResult
 from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.stopping import EarlyStopping
 
+# Gives the model's score in `valid_metric`.
 Validator = Callable[[], float]
-# With at most this many validation items in it, a user's list serves the test too.
-_SPARE_RANKS = 6
+
+
+def refuse_divergence(is_sound: Tensor) -> None:
+    if not is_sound:
+        raise UserError(
+            "Training diverged: the model's scores are not finite, so metrics would mean "
+            "nothing. The likely cause is learning_rate."
+        )
 
 
 class BaseTrainer(ABC):
-    """Trains a model and leaves it with its best weights. `fit` never sees the test pairs.
+    """Trains a model and leaves it with its best weights. It never sees the test pairs.
 
     `started` is when the model's construction began: EASE does all of its work there.
     """
 
     model: Any
+    ops: Ops
     best: Any
 
-    def __init__(self, config: Config, seen: sp.csr_array, started: float | None) -> None:
-        self.seen, self.started = seen, started or time.perf_counter()
-        self.settings = check(TrainingSettings, config.final_config_dict)
-        self.stopping = EarlyStopping(self.settings)
+    def __init__(self, settings: TrainingSettings, train: sp.csr_array, started: float) -> None:
+        self.settings, self.trained, self.started = settings, TrainingPairs(train), started
+        self.stopping = EarlyStopping(settings)
         self.epoch, self.is_capped = 0, False
         self.step_times: list[float] = []
-        self.history: list[dict[str, Any]] = []
+        self.history: list[Epoch] = []
 
     @abstractmethod
     def fit(
         self,
-        train: Dataset,
         validate: Validator | None,
         show_progress: bool = False,
         after_epoch: Callable[[], None] | None = None,
@@ -55,15 +63,11 @@ class BaseTrainer(ABC):
         """A copy of what the model has learnt."""
 
     @abstractmethod
-    def metrics(self, evaluator: Evaluator) -> dict[str, float]: ...
+    def scorer(self, folds_in: bool = False) -> Scorer:
+        """One that `folds_in` also serves users whom the model never saw, and is slower to make."""
 
     @abstractmethod
-    def vectors(self) -> tuple[Tensor, Tensor] | None:
-        """The users' and the items', if a score is their dot product."""
-
-    @abstractmethod
-    def fold_in(self) -> np.ndarray:
-        """The table that serves new users, for a model that has vectors."""
+    def validator(self, valid: sp.csr_array) -> Validator: ...
 
     @property
     def steps(self) -> int:
@@ -77,50 +81,38 @@ class BaseTrainer(ABC):
     def is_out_of_time(self) -> bool:
         return self.elapsed >= (self.settings.time_limit or np.inf)
 
-    def summary(self) -> dict[str, Any]:
-        return {
-            "epochs": self.epoch,
-            "best_epoch": self.stopping.best_epoch,
-            "capped": self.is_capped,
-            "steps": self.steps,
-            "step_seconds": statistics.median(self.step_times),
-            "history": self.history,
-        }
+    def result(self) -> FitResult:
+        buffers = getattr(self.model, "fitted_buffers", ())
+        return FitResult(
+            self.history,
+            self.stopping.best_epoch,
+            self.is_capped,
+            self.steps,
+            statistics.median(self.step_times),
+            self.elapsed,
+            fitted={name: getattr(self.model, name).tolist() for name in buffers},
+        )
 
-    def evaluator(self, target: sp.csr_array, masked: sp.csr_array, depth: int = 1) -> Evaluator:
-        """Every metric, on every user."""
-        settings = self.settings
-        options = settings.metrics, settings.topk, settings.tail_ratio
-        return Evaluator(target, masked, *options, depth=depth, fold_in=self.fold_in)
-
-    def evaluate(self, target: sp.csr_array, masked: sp.csr_array) -> dict[str, float]:
-        return self.metrics(self.evaluator(target, masked))
-
-    def held_out(self, pairs: Mapping[str, sp.csr_array]) -> tuple[dict[str, Any], Evaluator]:
-        """The `valid` and `test` metrics, with earlier parts masked; and the test's evaluator."""
-        train, valid = pairs["train"], pairs["valid"]
-        tester = self.evaluator(pairs["test"], train + valid)
-        figures: dict[str, Any] = {"valid": {}}
-        if valid.nnz:
-            tester.lender = self.evaluator(valid, train, tester.k + _SPARE_RANKS)
-            figures["valid"] = self.metrics(tester.lender)
-        figures["test"], tester.lender = self.metrics(tester), None
-        return figures, tester
-
-    def validator(self, valid: sp.csr_array) -> Validator:
-        evaluator = self._valid_evaluator(valid)
-        return lambda: self.metrics(evaluator)[self.settings.valid_metric.lower()]
+    def _vector_scorer(
+        self, users: Tensor, items: Tensor, fold_in: np.ndarray | None = None
+    ) -> VectorScorer:
+        refuse_divergence((users.sum() + items.sum()).isfinite())
+        ranker = partial(self.ops.ranker, items.device)
+        vectors = users.cpu().numpy(), items.cpu().numpy()
+        return VectorScorer(self.trained, *vectors, fold_in, make_ranker=ranker)
 
     def _valid_evaluator(self, valid: sp.csr_array, depth: int = 1) -> Evaluator:
         """Only `valid_metric`, on at most `valid_users` users."""
-        settings = self.settings
-        name, _, k = settings.valid_metric.partition("@")
-        options = settings.tail_ratio, settings.valid_users, depth
-        return Evaluator(valid, self.seen, [name], [int(k or 1)], *options)
+        name, _, k = self.settings.valid_metric.partition("@")
+        one = self.settings.model_copy(update={"metrics": [name], "topk": [int(k or 1)]})
+        return Evaluator(valid, self.trained.matrix, one, self.settings.valid_users, depth)
+
+    def _override(self, **settings: Any) -> None:
+        self.settings = self.stopping.settings = self.settings.model_copy(update=settings)
 
     def _progress(self, shown: bool, validate: Validator | None) -> TrainingProgress:
         if validate is None:
-            self.settings.eval_step = 0
+            self._override(eval_step=0)
         return TrainingProgress(shown, self.settings.valid_metric, self.steps)
 
     def _steps_left(self, steps_an_epoch: int) -> int:
@@ -144,9 +136,16 @@ class BaseTrainer(ABC):
             if self.stopping.improves(self.epoch, score):
                 self.best = self.weights()
         self.is_capped = is_late and (self.is_capped or self._steps_left(steps_an_epoch) > 0)
-        row = {"epoch": self.epoch, "loss": loss, "valid": score}
-        times = {"train_seconds": train_seconds, "seconds": time.perf_counter() - began}
-        self.history.append(row | times | {"elapsed": self.elapsed})
+        self.history.append(
+            Epoch(
+                epoch=self.epoch,
+                loss=loss,
+                valid=score,
+                train_seconds=train_seconds,
+                seconds=time.perf_counter() - began,
+                elapsed=self.elapsed,
+            )
+        )
 
     def _show_epoch(self, progress: TrainingProgress, steps_an_epoch: int) -> None:
         row, total = self.history[-1], self.steps + self._steps_left(steps_an_epoch)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from nlgcl_recbole.store.run_folder import TrainerState
 from nlgcl_recbole.training.trainer import Trainer
 
 
@@ -20,22 +21,22 @@ def _generator(device: torch.device) -> Any:
     return torch if device.type == "cpu" else getattr(torch, device.type)
 
 
-def capture(trainer: Trainer) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+def capture(trainer: Trainer) -> TrainerState:
     tensors = _tensors(trainer) | {"random": _generator(trainer.model.device).get_rng_state()}
     for index, state in trainer.optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{k}": v for k, v in state.items() if v is not None}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
-    facts = {
-        "epoch": trainer.epoch,
+    metadata = {
         "history": trainer.history,
         "best": [trainer.stopping.best_score, trainer.stopping.best_epoch],
         "first_loss": trainer.guard.first,
         "capped": trainer.is_capped,
     }
-    return arrays | {"step_times": np.array(trainer.step_times)}, facts
+    return TrainerState(arrays | {"step_times": np.array(trainer.step_times)}, metadata)
 
 
-def restore(trainer: Trainer, arrays: dict[str, np.ndarray], facts: dict[str, Any]) -> None:
+def restore(trainer: Trainer, saved: TrainerState) -> None:
+    arrays, metadata = saved
     for name, tensor in _tensors(trainer).items():
         tensor.copy_(torch.from_numpy(arrays[name]))
     state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)
@@ -47,11 +48,11 @@ def restore(trainer: Trainer, arrays: dict[str, np.ndarray], facts: dict[str, An
     _generator(trainer.model.device).set_rng_state(torch.from_numpy(arrays["random"]))
     trainer.step_times = arrays["step_times"].tolist()
     trainer.average.steps = trainer.steps
-    trainer.epoch, trainer.history = facts["epoch"], facts["history"]
+    trainer.epoch, trainer.history = len(metadata["history"]), metadata["history"]
     for row in trainer.history:
         if row["valid"] is not None:
             trainer.stopping.improves(row["epoch"], row["valid"])
-    if not trainer.stopping.best_epoch:
-        trainer.stopping.best_epoch = facts["best"][1]
-    trainer.guard.first, trainer.is_capped = facts["first_loss"], facts["capped"]
+    # With no validation, the history does not show which epoch counts as the best.
+    trainer.stopping.best_epoch = metadata["best"][1]
+    trainer.guard.first, trainer.is_capped = metadata["first_loss"], metadata["capped"]
     trainer.started -= trainer.history[-1]["elapsed"]

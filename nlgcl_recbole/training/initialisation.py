@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.models.base import GeneralGraphRecommender
 
 # The length of the direction that carries popularity, beside rows of length 1.
 _POPULARITY = 0.3

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops.interface import AdamStep
 from nlgcl_recbole.settings.schema import TrainingSettings
 

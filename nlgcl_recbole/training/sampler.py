@@ -12,7 +12,7 @@ import torch
 from recbole.data.interaction import Interaction
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.models import GeneralGraphRecommender
+from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.settings.schema import NegativeSampling, TrainingSettings
 
@@ -89,16 +89,11 @@ class Batches:
     out of the batches.
     """
 
-    def __init__(
-        self,
-        model: GeneralGraphRecommender,
-        pairs: tuple[np.ndarray, np.ndarray],
-        settings: TrainingSettings,
-    ) -> None:
+    def __init__(self, model: GeneralGraphRecommender, settings: TrainingSettings) -> None:
         self.model, self.args = model, settings.train_neg_sample_args
         self.shuffle = settings.shuffle
         self.unseen = UnseenItems(model.seen, self.args, model.device)
-        users, items = pairs
+        users, items = model.interactions.users, model.interactions.items
         self.keys = _placed((users << 32 | items)[self.unseen.room[users] > 0], model.device)
         if not len(self.keys):
             raise UserError("Every user has seen every item, so there is nothing to learn.")

@@ -3,18 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from recbole.evaluator import smaller_metrics
-
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.scoring.evaluator import sign_of
 from nlgcl_recbole.settings.schema import TrainingSettings
 
 # Healthy losses fall from their first value. Adam's bounded steps rarely reach infinity.
 _EXPLOSION = 30
-
-
-def sign_of(metric: str) -> int:
-    """1 where more is better, and −1 where less is."""
-    return -1 if metric.lower().split("@")[0] in smaller_metrics else 1
 
 
 class EarlyStopping:

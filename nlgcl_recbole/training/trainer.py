@@ -6,23 +6,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 
-import numpy as np
 import scipy.sparse as sp
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.models import NLGCL, GeneralGraphRecommender
+from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
-from nlgcl_recbole.scoring.evaluator import Evaluator
-from nlgcl_recbole.settings.recbole_config import torch_threads
-from nlgcl_recbole.training import mixing
+from nlgcl_recbole.scoring.evaluator import Evaluation
+from nlgcl_recbole.scoring.scorer import VectorScorer
+from nlgcl_recbole.settings.schema import TrainingSettings
 from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.fold_in import fold_in_table
 from nlgcl_recbole.training.initialisation import add_smooth_start
+from nlgcl_recbole.training.isolation import torch_threads
 from nlgcl_recbole.training.optimiser import WeightAverage, build_optimiser
 from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.sampler import Batches
@@ -36,51 +33,53 @@ class Trainer(BaseTrainer):
     model: GeneralGraphRecommender
 
     def __init__(
-        self, config: Config, model: GeneralGraphRecommender, started: float | None = None
+        self,
+        model: GeneralGraphRecommender,
+        settings: TrainingSettings,
+        seed: int,
+        started: float | None = None,
     ) -> None:
-        super().__init__(config, model.seen, started)
-        self.model, self.seed = model, config["seed"]
-        self.optimiser = build_optimiser(model, self.settings)
-        self.average = WeightAverage(model, self.settings.average_decay)
-        self.guard = DivergenceGuard(self.settings.learning_rate, model.loss_settings)
+        super().__init__(settings, model.seen, started or time.perf_counter())
+        self.model, self.ops, self.seed = model, model.ops, seed
+        self.optimiser = build_optimiser(model, settings)
+        self.average = WeightAverage(model, settings.average_decay)
+        self.guard = DivergenceGuard(settings.learning_rate, model.loss_settings)
         self.best = self.weights()
 
-    def metrics(self, evaluator: Evaluator) -> dict[str, float]:
-        self.model.eval()
-        return evaluator.score(self.model.ops, *self.vectors(), self.seen)
+    @torch.no_grad()
+    def scorer(self, folds_in: bool = False) -> VectorScorer:
+        model, table = self.model.eval(), None
+        users, items = model.vectors()
+        if folds_in:
+            passed = model.passed_to_users()
+            self.ops.release()
+            table = fold_in_table(self.ops, model.plain_graph(), users, passed)
+        return self._vector_scorer(users, items, table)
 
     def validator(self, valid: sp.csr_array) -> Validator:
-        model = self.model
-        if not (isinstance(model, NLGCL) and model.settings.fitted_mix):
-            return super().validator(valid)
-        evaluator = self._valid_evaluator(valid, mixing.CANDIDATES)
+        model, metric = self.model, self.settings.valid_metric.lower()
+        evaluator = self._valid_evaluator(valid, model.validation_depth)
 
-        def score_of(final: Tensor) -> float:
-            vectors = final[: model.n_users], final[model.n_users :]
-            metrics = evaluator.score(model.ops, *vectors, self.seen)
-            return metrics[self.settings.valid_metric.lower()]
+        def judge(final: Tensor) -> Evaluation:
+            users, items = final.split([model.n_users, model.n_items])
+            return evaluator.evaluate(self._vector_scorer(users, items))
 
-        return lambda: mixing.validate_and_fit_mix(model, evaluator, score_of, self.stopping.sign)
+        @torch.no_grad()
+        def validate() -> float:
+            buffers, evaluation = model.eval().fit_readout(judge)
+            model.load_state_dict(buffers, strict=False)
+            return evaluation.metrics[metric]
 
-    def vectors(self) -> tuple[Tensor, Tensor]:
-        return self.model.vectors()
-
-    @torch.no_grad()
-    def fold_in(self) -> np.ndarray:
-        model = self.model
-        users, passed = self.vectors()[0], model.passed_to_users()
-        model.ops.release()
-        return fold_in_table(model.ops, model.plain_graph(), users, passed)
+        return validate
 
     def fit(
         self,
-        train: Dataset,
         validate: Validator | None,
         show_progress: bool = False,
         after_epoch: Callable[[], None] | None = None,
     ) -> None:
         model, settings = self.model, self.settings
-        batches = Batches(model, pair_columns(train), settings)
+        batches = Batches(model, settings)
         # After each of its own operations torch's pool spins, and takes cores from our kernels.
         is_alone = model.backend == "numba" and not model.is_dense
         with (

@@ -1,7 +1,8 @@
 user_inter_num_interval: "[5,inf)"
 item_inter_num_interval: "[5,inf)"
-presets:
-  paper: {n_layers: 3}
+models:
+  NLGCL:
+    paper: {n_layers: 3}
 catalogue:
   paper_counts: {users: 30324, items: 25731, pairs: 1581136}
   by_hand:

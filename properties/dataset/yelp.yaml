@@ -1,7 +1,8 @@
 val_interval: {rating: "[3,inf)"}
 user_inter_num_interval: "[15,inf)"
 item_inter_num_interval: "[15,inf)"
-presets:
-  official: {warm_up_step: 40}
+models:
+  NLGCL:
+    official: {warm_up_step: 40}
 catalogue:
   paper_counts: {users: 45477, items: 30708, pairs: 1777765}

@@ -8,6 +8,8 @@ reg_weight: 1.0e-4
 require_pow: true
 cl_candidates: ~
 
+types: {temp: positive}
+
 presets:
   paper: {}
   fast:

@@ -10,6 +10,8 @@ require_pow: true
 summed_rows: ~
 cl_candidates: ~
 
+types: {temp: positive}
+
 presets:
   paper: {}
   fast:

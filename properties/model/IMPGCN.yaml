@@ -5,6 +5,8 @@ groups: 3
 reg_weight: 1.0e-4
 require_pow: true
 
+at_most: {groups: 64}
+
 presets:
   paper: {}
   fast:

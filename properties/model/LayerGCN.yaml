@@ -6,6 +6,8 @@ reg_weight: 1.0e-3
 require_pow: true
 summed_rows: ~
 
+types: {dropout: rate}
+
 presets:
   paper: {}
   fast:

@@ -8,6 +8,8 @@ lambda1: 0.01
 lambda2: 1.0e-5
 cl_candidates: ~
 
+types: {dropout: rate, temp: positive}
+
 presets:
   paper: {}
   fast:

@@ -14,6 +14,8 @@ kmeans_steps: 25
 summed_rows: ~
 cl_candidates: ~
 
+types: {ssl_temp: positive, warm_up_step: whole}
+
 presets:
   paper: {warm_up_step: 20, grace_epochs: 0}
   fast:

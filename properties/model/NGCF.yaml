@@ -6,6 +6,8 @@ message_dropout: 0.1
 reg_weight: 1.0e-5
 require_pow: false
 
+types: {node_dropout: rate, message_dropout: rate}
+
 presets:
   paper: {}
   fast:

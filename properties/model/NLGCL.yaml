@@ -12,6 +12,10 @@ nl_focus: 0.0
 item_exponent: 0.5
 fitted_mix: false
 
+# The model's module, and the class that checks these settings.
+module: nlgcl_recbole.models.nlgcl
+schema: nlgcl_recbole.models.nlgcl_settings:NLGCLSettings
+
 presets:
   fast:
     nl_form: sampled

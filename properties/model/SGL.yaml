@@ -10,6 +10,8 @@ require_pow: false
 summed_rows: ~
 cl_candidates: ~
 
+types: {type: [ED, ND, RW], drop_ratio: rate, ssl_tau: positive}
+
 presets:
   paper: {}
   fast:

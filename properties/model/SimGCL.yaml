@@ -9,6 +9,8 @@ temperature: 0.2
 cl_reduction: mean
 cl_candidates: ~
 
+types: {temperature: positive, cl_reduction: [mean, sum]}
+
 presets:
   paper: {}
   fast:

@@ -10,6 +10,9 @@ layer_cl: 1
 cl_reduction: mean
 cl_candidates: ~
 
+types: {temperature: positive, cl_reduction: [mean, sum], layer_cl: whole}
+at_most: {layer_cl: n_layers}
+
 presets:
   paper: {}
   fast:

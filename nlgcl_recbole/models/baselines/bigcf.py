@@ -8,7 +8,6 @@ from torch import Tensor
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender, Term
 from nlgcl_recbole.models.baselines.intents import Intents
-from nlgcl_recbole.settings.model_schemas import BIGCFSettings
 
 
 class BIGCF(ContrastiveRecommender):
@@ -21,7 +20,6 @@ class BIGCF(ContrastiveRecommender):
     Evaluation scores with `M`.
     """
 
-    settings: BIGCFSettings
     loss_settings = "smooth_start", "reg_weight", "temp and ssl_reg"
     arrays_a_layer = 7
 

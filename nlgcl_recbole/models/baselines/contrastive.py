@@ -1,12 +1,12 @@
 """What the contrastive baselines share: InfoNCE against all of a pool, or draws from it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.base import Footprint, GeneralGraphRecommender
 from nlgcl_recbole.models.batch import Batch, distinct, draw
 from nlgcl_recbole.ops.interface import Positives, Softmax
 
@@ -30,6 +30,11 @@ class ContrastiveRecommender(GeneralGraphRecommender):
 
     With `cl_candidates`, `C` is that many draws from the pool, as in NLGCL's sampled form.
     """
+
+    @classmethod
+    def footprint(cls, settings: Any) -> Footprint:
+        draws = settings.cl_candidates and (settings.cl_candidates, ANCHORS_PER_DRAW)
+        return super().footprint(settings)._replace(draws=draws)
 
     def all_nodes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Every user and every item; or in a compact batch, those that it holds."""

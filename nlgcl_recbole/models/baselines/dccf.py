@@ -11,7 +11,6 @@ from torch.nn.functional import normalize
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.baselines.intents import Intents
-from nlgcl_recbole.settings.model_schemas import DCCFSettings
 
 
 class DCCF(ContrastiveRecommender):
@@ -24,7 +23,6 @@ class DCCF(ContrastiveRecommender):
     loss = BPR_mean + 2n · emb_reg · REG(E⁰) + cen_reg · (‖C_u‖² + ‖C_i‖²) + ssl_reg · CL
     """
 
-    settings: DCCFSettings
     loss_settings = "smooth_start", "emb_reg", "cen_reg", "temp and ssl_reg"
     initialise = staticmethod(nn.init.xavier_normal_)
     arrays_a_layer, is_dense = 40, True

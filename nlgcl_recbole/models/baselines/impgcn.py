@@ -8,7 +8,6 @@ from torch import Tensor
 from torch.nn.functional import dropout, leaky_relu
 
 from nlgcl_recbole.models.base import GeneralGraphRecommender
-from nlgcl_recbole.settings.model_schemas import IMPGCNSettings
 
 
 class IMPGCN(GeneralGraphRecommender):
@@ -21,7 +20,6 @@ class IMPGCN(GeneralGraphRecommender):
     The argmax passes no gradient, so `W` and `b` are fixed. Dropout is off in evaluation.
     """
 
-    settings: IMPGCNSettings
     arrays_a_layer = 11
 
     def __init__(self, config: Config, dataset: Dataset) -> None:

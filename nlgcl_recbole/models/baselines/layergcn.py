@@ -8,7 +8,6 @@ from torch.nn.functional import normalize
 from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.models.baselines.corruption import thinned
 from nlgcl_recbole.ops.graph import Graph
-from nlgcl_recbole.settings.model_schemas import LayerGCNSettings
 
 
 class LayerGCN(GeneralGraphRecommender):
@@ -21,7 +20,6 @@ class LayerGCN(GeneralGraphRecommender):
     to `1 / √(d_u d_i)`, and odd ones uniformly.
     """
 
-    settings: LayerGCNSettings
     arrays_a_layer = 9
     pruned: Graph | None = None
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.baselines.corruption import dropped_entries
 from nlgcl_recbole.ops.interface import Positives
-from nlgcl_recbole.settings.model_schemas import LightGCLSettings
 
 
 class LightGCL(ContrastiveRecommender):
@@ -23,7 +22,6 @@ class LightGCL(ContrastiveRecommender):
     The dot products are not normalised. Dropout is off in evaluation.
     """
 
-    settings: LightGCLSettings
     loss_settings = "smooth_start", "lambda2", "temp and lambda1"
     arrays_a_layer = 8
 

@@ -9,7 +9,6 @@ from torch import Tensor
 from nlgcl_recbole.compat.repairs import capped_clusters
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender, Term
 from nlgcl_recbole.models.batch import Batch
-from nlgcl_recbole.settings.model_schemas import NCLSettings
 
 
 class NCL(ContrastiveRecommender):
@@ -25,7 +24,6 @@ class NCL(ContrastiveRecommender):
     epochs.
     """
 
-    settings: NCLSettings
     loss_settings = "smooth_start", "reg_weight", "ssl_temp and ssl_reg", "proto_reg"
 
     def __init__(self, config: Config, dataset: Dataset) -> None:

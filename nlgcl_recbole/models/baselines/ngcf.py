@@ -1,6 +1,7 @@
 """NGCF (Wang et al., SIGIR 2019), as RecBole defines it."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from recbole.config import Config
@@ -9,9 +10,8 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, normalize
 
-from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.base import Footprint, GeneralGraphRecommender
 from nlgcl_recbole.models.baselines.corruption import dropped_entries
-from nlgcl_recbole.settings.model_schemas import NGCFSettings
 
 
 class NGCF(GeneralGraphRecommender):
@@ -25,7 +25,6 @@ class NGCF(GeneralGraphRecommender):
     `node_dropout` drops entries of `Â`, once a step. Neither dropout acts in evaluation.
     """
 
-    settings: NGCFSettings
     initialise = staticmethod(nn.init.xavier_normal_)
     arrays_a_layer, is_dense = 26, True
 
@@ -35,6 +34,11 @@ class NGCF(GeneralGraphRecommender):
         self.of_sums, self.of_products = (
             nn.ModuleList(self._affine(*shape) for shape in shapes) for _ in range(2)
         )
+
+    @classmethod
+    def footprint(cls, settings: Any) -> Footprint:
+        widths = settings.hidden_size_list
+        return Footprint(max(settings.embedding_size, *widths), cls.arrays_a_layer * len(widths))
 
     def _affine(self, inputs: int, outputs: int) -> nn.Linear:
         affine = nn.Linear(inputs, outputs)

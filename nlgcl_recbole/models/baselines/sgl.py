@@ -7,7 +7,6 @@ from torch import Tensor
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.baselines.corruption import chosen, thinned
 from nlgcl_recbole.ops.graph import Graph
-from nlgcl_recbole.settings.model_schemas import SGLSettings
 
 
 class SGL(ContrastiveRecommender):
@@ -20,7 +19,6 @@ class SGL(ContrastiveRecommender):
     that share of the nodes, and `RW` other pairs at each layer.
     """
 
-    settings: SGLSettings
     loss_settings = "smooth_start", "reg_weight", "ssl_tau and ssl_weight"
     arrays_a_layer = 7
     # For each view, a graph for all layers, or one for each.

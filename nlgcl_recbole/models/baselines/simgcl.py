@@ -8,7 +8,6 @@ from torch import Tensor
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.batch import Batch
-from nlgcl_recbole.settings.model_schemas import SimGCLSettings
 
 
 class SimGCL(ContrastiveRecommender):
@@ -22,7 +21,6 @@ class SimGCL(ContrastiveRecommender):
     `cl_reduction: sum` takes sums in `CL`, as RecBole-GNN does.
     """
 
-    settings: SimGCLSettings
     loss_settings = "smooth_start", "reg_weight", "temperature and lambda"
     arrays_a_layer = 8
 

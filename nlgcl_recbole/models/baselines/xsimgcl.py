@@ -4,7 +4,6 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from nlgcl_recbole.models.baselines.simgcl import SimGCL
-from nlgcl_recbole.settings.model_schemas import XSimGCLSettings
 
 
 class XSimGCL(SimGCL):
@@ -16,7 +15,6 @@ class XSimGCL(SimGCL):
     BPR uses the noisy `Z`, and evaluation the clean one.
     """
 
-    settings: XSimGCLSettings
     arrays_a_layer = 4
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:

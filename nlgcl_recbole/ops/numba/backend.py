@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
@@ -97,11 +96,8 @@ class NumbaOps:
     def release(self) -> None:
         self.buffers = Buffers()
 
-    def top_k(
-        self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
-    ) -> tuple[Array, Array]:
-        ranker = topk.Ranker(_array(items), self.workers)
-        return ranker.top_k(_array(queries), masked.sorted_indices(), np.arange(len(queries)), k)
+    def ranker(self, device: torch.device, items: Array, allowed: Array) -> topk.Ranker:
+        return topk.Ranker(items, allowed, self.workers.threads)
 
     def rows_like(self, x: Array, n_rows: int) -> Array:
         return self.buffers.empty((n_rows, x.shape[1]), x.dtype)

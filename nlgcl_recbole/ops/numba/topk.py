@@ -4,6 +4,8 @@ A query's scores fall into a few hundred groups, and each group's maximum is kep
 The `k`-th largest maximum is a bar that little more than `k` items pass, so few are looked at.
 """
 
+import os
+
 import numpy as np
 import scipy.sparse as sp
 
@@ -119,16 +121,16 @@ def _rank(
 
 
 class Ranker:
-    """Ranks one table of items. Item 0 is padding, and is never `allowed`."""
+    """See `ops.ranking.Ranker`. By default it uses every core."""
 
-    def __init__(self, items: Array, workers: Workers, allowed: Array | None = None) -> None:
-        """`allowed` marks the items to rank where `top_k` names none: by default, all."""
-        self.items, self.workers = items, workers
+    def __init__(self, items: Array, allowed: Array, threads: int | None = None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        self.items, self.threads = items, threads or cores or 1
         self._spare = -len(items) % COLUMNS
         by_panel = np.pad(items, ((0, self._spare), (0, 0))).reshape(-1, COLUMNS, items.shape[1])
         self._panels = Buffers().empty((len(by_panel), items.shape[1], COLUMNS), items.dtype)
         self._panels[:] = by_panel.transpose(0, 2, 1)
-        self._everything = self._offsets(np.arange(len(items)) > 0 if allowed is None else allowed)
+        self._everything = self._offsets(allowed)
         self._longest = float(np.sqrt(np.einsum("ij,ij->i", items, items).max()))
 
     def _offsets(self, allowed: Array) -> Array:
@@ -142,8 +144,8 @@ class Ranker:
         rows: Array,
         k: int,
         allowed: Array | None = None,
+        threads: int | None = None,
     ) -> tuple[Array, Array]:
-        """See `Ops.top_k`. Query `q` is masked by row `rows[q]`, whose indices must be sorted."""
         n = len(queries)
         ids, best = np.empty((n, k), np.int64), np.empty((n, k), queries.dtype)
         offsets = self._everything if allowed is None else self._offsets(allowed)
@@ -151,5 +153,6 @@ class Ranker:
         if n == 1:
             _rank(0, 1, queries, *arguments, ids, best)
         else:
-            self.workers.evenly(_rank, n, self.items.size, queries, *arguments, ids, best)
+            workers = Workers(threads or self.threads)
+            workers.evenly(_rank, n, self.items.size, queries, *arguments, ids, best)
         return ids, best

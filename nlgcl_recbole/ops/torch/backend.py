@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -106,22 +106,36 @@ class TorchOps:
         """Torch's allocator already shares it."""
 
     @torch.no_grad()
+    def ranker(self, device: torch.device, items: np.ndarray, allowed: np.ndarray) -> "_Ranker":
+        return _Ranker(torch.from_numpy(items).to(device), allowed)
+
+
+class _Ranker(NamedTuple):
+    items: Tensor
+    allowed: np.ndarray
+
     def top_k(
-        self, queries: Tensor, items: Tensor, masked: sp.csr_array, k: int
+        self,
+        queries: np.ndarray,
+        masked: sp.csr_array,
+        rows: np.ndarray,
+        k: int,
+        allowed: np.ndarray | None = None,
+        threads: int | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        ids = torch.zeros(len(queries), k, dtype=torch.int64, device=queries.device)
-        best = queries.new_full(ids.shape, -torch.inf)
+        items, masked = self.items, masked[rows]
+        barred = np.flatnonzero(~(self.allowed if allowed is None else allowed))
+        arrays = queries, barred, *(side.astype(np.int64) for side in masked.nonzero())
+        sent, left_out, owners, columns = (torch.from_numpy(a).to(items.device) for a in arrays)
+        ids = torch.zeros(len(sent), k, dtype=torch.int64, device=items.device)
+        best = sent.new_full(ids.shape, -torch.inf)
         tile, found = _tile_rows(len(items), items.device), min(k, len(items))
-        pairs = masked.tocoo()
-        rows, columns = (torch.tensor(a).to(items.device).long() for a in (pairs.row, pairs.col))
-        for low in range(0, len(queries), tile):
+        for low in range(0, len(sent), tile):
             block = slice(low, low + tile)
-            scores = queries[block] @ items.T
+            scores = (sent[block] @ items.T).index_fill_(1, left_out, -torch.inf)
             hidden = slice(masked.indptr[low], masked.indptr[low + len(scores)])
-            scores.view(-1).index_fill_(
-                0, (rows[hidden] - low) * len(items) + columns[hidden], -torch.inf
-            )
-            scores[:, 0].fill_(-torch.inf)
+            places = (owners[hidden] - low) * len(items) + columns[hidden]
+            scores.view(-1).index_fill_(0, places, -torch.inf)
             best[block, :found], ids[block, :found] = scores.topk(found)
         return ids.masked_fill_(best == -torch.inf, 0).cpu().numpy(), best.cpu().numpy()
 

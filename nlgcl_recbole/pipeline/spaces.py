@@ -10,9 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from nlgcl_recbole.errors import Conflict, UserError
+from nlgcl_recbole.models.registry import resolve, resolve_variant
 from nlgcl_recbole.settings import properties
-from nlgcl_recbole.settings.resolving import Settings, keys_of, resolve, resolve_variant
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.resolving import Overrides
 from nlgcl_recbole.settings.schema import DataSettings, RunSettings
+from nlgcl_recbole.settings.unused import reads, unused_keys
 
 _NUMBERS = {"uniform": 2, "loguniform": 2, "quniform": 3}
 # Trials must share their data, and the measure that ranks them.
@@ -38,6 +41,8 @@ class Range(NamedTuple):
 
 
 Space = dict[str, Range]
+# The settings that set one trial apart.
+Point = Mapping[str, Any]
 
 
 def rounded(value: float) -> float:
@@ -103,23 +108,23 @@ def named_space(name: str | os.PathLike) -> Space:
     return read_space(ours if not Path(name).exists() and ours.exists() else Path(name))
 
 
-def everyday_space(settings: Settings) -> Space:
+def everyday_space(config: RunConfig) -> Space:
     """Our space for the model, without the keys that the user has set."""
-    model = settings.values["model"]
+    model = config.spec.name
     if model in ("recbole:Pop", "recbole:Random"):
         return {}
     # RecBole-GNN's SimGCL sums its contrast, and so needs other weights than ours.
     names = model.replace(":", "-"), model.rpartition(":")[2], "other"
     space = read_space(next(file for file in map(_our_file, names) if file.exists()))
-    return {k: r for k, r in space.items() if k in keys_of(model) and k not in settings.given}
+    return {k: r for k, r in space.items() if k in config.spec.keys and k not in config.given}
 
 
-def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> list[Settings]:
+def check_space(space: Space, overrides: Overrides) -> list[RunConfig]:
     """Each value must be sound on its own. Points whose values conflict are skipped later.
 
     It gives the settings that result from each value alone.
     """
-    rows = [resolve(*layers)]
+    rows = [resolve(*overrides)]
     for key, choices in space.items():
         if key in _FIXED:
             raise UserError(f"{key} cannot be searched: trials share their data, seed and measure.")
@@ -131,10 +136,10 @@ def check_space(space: Space, layers: Sequence[Mapping[str, Any]]) -> list[Setti
             values = [values[0] + (values[1] - values[0]) * share for share in (1e-6, 1 - 1e-6)]
         for value in values:
             with suppress(Conflict):
-                rows.append(resolve_variant(layers, {key: value}))
+                rows.append(resolve_variant(overrides, {key: value}))
     for key in space:
-        if not any(row.reads(key) for row in rows):
-            reason = rows[0].unused.get(key, "it has no effect here")
+        if not any(reads(row, key) for row in rows):
+            reason = unused_keys(rows[0]).get(key, "it has no effect here")
             raise UserError(f"{key} cannot be searched: {reason}.")
     return rows
 
@@ -144,7 +149,7 @@ def size(space: Space) -> float:
     return math.prod(len(r.values) if r.kind in discrete else math.inf for r in space.values())
 
 
-def grid(space: Space) -> list[dict[str, Any]]:
+def grid(space: Space) -> list[Point]:
     if size(space) > _MOST_POINTS:
         raise UserError(
             f"An exhaustive search takes choice and quniform ranges only, and at most "

@@ -1,15 +1,18 @@
-"""Choosing the layers' mix on validation pairs. `docs/method.md` has the objective."""
+"""The layer mix and its fit to validation pairs. `docs/method.md` has the objective."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.models import NLGCL
-from nlgcl_recbole.models.mix import Layers
-from nlgcl_recbole.scoring.evaluator import Evaluator
+from nlgcl_recbole.models.base import Judge
+from nlgcl_recbole.scoring.evaluator import Evaluation, hits
 
+# A constant, the log of the layer's length, and the log of the degree.
+N_FEATURES = 3
+# Rare nodes lie far from those that a fit sees, and must not get wild weights.
+_FARTHEST = 3.0
 CANDIDATES = 50
 _MOST_USERS, _NEWTON_STEPS = 3000, 3
 # In units of one user's evidence: the pull toward the plain mean, and toward the mix before.
@@ -17,6 +20,41 @@ _PRIOR, _DAMPING = 0.1, 0.5
 _LONGEST_STEP = 1.0
 # A move that costs more than this share of the score is taken back.
 _NOISE = 0.01
+
+
+class Layers:
+    """`Z_v = mean_l exp(mix[side(v), l] · features[v, l]) E_vˡ`. A mix of zeros gives the mean.
+
+    The features are centred on each side's mean over pairs, so a mix outlasts more training.
+    """
+
+    def __init__(self, layers: Sequence[Tensor], degree: Tensor, n_users: int) -> None:
+        self.layers, self.degree, self.n_users = layers, degree, n_users
+        lengths = torch.stack([layer.norm(dim=1) for layer in layers], 1).clamp(min=1e-12)
+        degrees = degree.clamp(min=1)[:, None].expand_as(lengths)
+        logs = torch.stack([lengths, degrees], 2).log()
+        centred = [
+            side - torch.tensordot(pairs / pairs.sum(), side, 1)
+            for side, pairs in zip(self._sides(logs), self._sides(degree), strict=True)
+        ]
+        ones = torch.ones_like(lengths)[..., None]
+        self.features = torch.cat([ones, torch.cat(centred).clamp(-_FARTHEST, _FARTHEST)], 2)
+
+    def _sides(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return rows[: self.n_users], rows[self.n_users :]
+
+    def weights(self, mix: Tensor) -> Tensor:
+        """`[nodes, layers]`."""
+        sides = zip(self._sides(self.features), mix, strict=True)
+        exponents = torch.cat([(features * own).sum(2) for features, own in sides])
+        return exponents.exp() / len(self.layers)
+
+    def mixed(self, mix: Tensor) -> Tensor:
+        weights = self.weights(mix)
+        final = self.layers[0] * weights[:, :1]
+        for place, layer in enumerate(self.layers[1:], 1):
+            final.addcmul_(layer, weights[:, place, None])
+        return final
 
 
 class Shortlists:
@@ -69,37 +107,29 @@ class Shortlists:
         return mix
 
 
-def _shortlists(layers: Layers, evaluator: Evaluator) -> Shortlists | None:
-    """From the evaluator's last ranking, for users whose list holds a validation pair."""
-    ranked = evaluator.ranked[:, :CANDIDATES]
-    hits = evaluator.hits(ranked, evaluator.target)
-    kept = np.flatnonzero(hits.any(1) & evaluator.trained.has_user)
+def _shortlists(layers: Layers, ranking: Evaluation) -> Shortlists | None:
+    """For trained users whose list holds a validation pair."""
+    ranked, like = ranking.ranked[:, :CANDIDATES], layers.features
+    is_hit, is_trained = hits(ranked, ranking.target), layers.degree.cpu().numpy() > 0
+    kept = np.flatnonzero(is_hit.any(1) & is_trained[ranking.users])
     if not len(kept):
         return None
     kept = kept[:: -(-len(kept) // _MOST_USERS)]
-    wanted = hits[kept] / np.diff(evaluator.target.indptr)[kept, None]
-    like = layers.features
-    users, items = (
-        torch.tensor(ids[kept], device=like.device) for ids in (evaluator.users, ranked)
-    )
+    wanted = is_hit[kept] / np.diff(ranking.target.indptr)[kept, None]
+    users, items = (torch.tensor(ids[kept], device=like.device) for ids in (ranking.users, ranked))
     return Shortlists(layers, users, items, torch.from_numpy(wanted).to(like))
 
 
-@torch.no_grad()
-def validate_and_fit_mix(
-    model: NLGCL, evaluator: Evaluator, score_of: Callable[[Tensor], float], sign: int
-) -> float:
-    """Move the model's mix, and give its score. `score_of(Z)` must rank with `evaluator`."""
-    layers, mix = model.layers(), model.layer_mix
-    before = score_of(layers.mixed(mix))
-    if shortlists := _shortlists(layers, evaluator):
+def fitted_mix(layers: Layers, mix: Tensor, judge: Judge) -> tuple[Tensor, Evaluation]:
+    """A mix that starts from `mix` and validates about as well or better, with its evaluation."""
+    before = judge(layers.mixed(mix))
+    if shortlists := _shortlists(layers, before):
         proposed = shortlists.improved(mix)
         # The shortlists cannot show an item that rises from outside them; a full ranking does.
         for tried in (proposed, mix.lerp(proposed, 0.3)):
             if not tried.isfinite().all():
                 break
-            after = score_of(layers.mixed(tried))
-            if sign * (after - before) >= -_NOISE * abs(before):
-                mix.copy_(tried)
-                return after
-    return before
+            after = judge(layers.mixed(tried))
+            if after.merit - before.merit >= -_NOISE * abs(before.merit):
+                return tried, after
+    return mix, before

@@ -1,0 +1,97 @@
+"""From a split to a trained, tested model. Every run and every trial goes through `fit`."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr
+from dataclasses import replace
+from io import StringIO
+from typing import Any
+
+import torch
+
+from nlgcl_recbole import memory
+from nlgcl_recbole.data.split import Split
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.pipeline.factory import build_trainer, on_this_machine
+from nlgcl_recbole.scoring.evaluator import Evaluation, Evaluator
+from nlgcl_recbole.scoring.scorer import Scorer
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.store.result import Arrays, Failure, FitResult
+from nlgcl_recbole.training.base import BaseTrainer
+from nlgcl_recbole.training.isolation import isolated
+
+# With at most this many validation items in it, a user's list serves the test too.
+_SPARE_RANKS = 6
+# Measures something more of a tested model.
+Probe = Callable[[Scorer, Split, Evaluation], Arrays]
+# May restore a new trainer, and gives what to do after each of its epochs.
+Watch = Callable[[BaseTrainer], Callable[[], None] | None]
+
+
+def weights_of(trainer: BaseTrainer) -> Arrays:
+    return {name: weight.cpu().numpy() for name, weight in trainer.model.state_dict().items()}
+
+
+def fit(
+    config: RunConfig,
+    split: Split,
+    *,
+    tests: bool = True,
+    serves: bool = False,
+    fitted: Mapping[str, list[Any]] | None = None,
+    graph: Graph | None = None,
+    watch: Watch | None = None,
+    probe: Probe | None = None,
+) -> FitResult:
+    """Only where it `tests` are the test pairs read. Where it `serves`, the model is returned too.
+
+    `fitted` holds what an earlier training chose on validation pairs.
+    """
+    config = on_this_machine(config)
+    with isolated(config):
+        started, trainer = time.perf_counter(), build_trainer(config, split.train, graph)
+        for name, value in (fitted or {}).items():
+            getattr(trainer.model, name).copy_(torch.tensor(value))
+        after_epoch = watch(trainer) if watch else None
+        validate = trainer.validator(split.valid.matrix) if len(split.valid) else None
+        trainer.fit(validate, config.run.show_progress, after_epoch)
+        del validate
+        result = replace(trainer.result(), train_seconds=time.perf_counter() - started)
+        tests = tests and len(split.test) > 0
+        if tests or serves:
+            scorer = trainer.scorer(folds_in=serves or not trainer.trained.has_user[1:].all())
+        if tests:
+            result = _tested(result, scorer, config, split, probe)
+        if serves:
+            result = replace(result, scorer=scorer.portable(), weights=weights_of(trainer))
+    return replace(result, config=config.recorded(), peak_mib=memory.peak_mib())
+
+
+def attempt(config: RunConfig, split: Split, **options: Any) -> FitResult | Failure:
+    """`fit`, as one trial among many: it prints nothing, and a bad setting ends only this one."""
+    try:
+        with memory.explained(), redirect_stderr(StringIO()) as said:
+            result = fit(config, split, **options)
+    except UserError as error:
+        return Failure(str(error))
+    return replace(result, remarks=list(dict.fromkeys(said.getvalue().splitlines())))
+
+
+def _tested(
+    result: FitResult, scorer: Scorer, config: RunConfig, split: Split, probe: Probe | None
+) -> FitResult:
+    """Every metric on every user, with the earlier parts masked."""
+    started, (train, valid, test) = time.perf_counter(), split.pairs.values()
+    depth = max(config.training.topk) + _SPARE_RANKS
+    validated = None
+    if valid.nnz:
+        validated = Evaluator(valid, train, config.training, depth=depth).evaluate(scorer)
+    tested = Evaluator(test, train + valid, config.training).evaluate(scorer, reuse=validated)
+    return replace(
+        result,
+        valid=validated.metrics if validated else {},
+        test=tested.metrics,
+        test_seconds=time.perf_counter() - started,
+        arrays={**tested.per_user, **(probe(scorer, split, tested) if probe else {})},
+    )

@@ -1,0 +1,162 @@
+"""What evaluation and serving rank with. Users and items are codes, and code 0 is padding."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from nlgcl_recbole.ops.numba import topk
+from nlgcl_recbole.ops.ranking import Ranker
+
+# Each user's best items, and their scores.
+Ranking = tuple[np.ndarray, np.ndarray]
+
+
+class TrainingPairs:
+    """A user or an item with none of these pairs still has its random start, and must not rank."""
+
+    def __init__(self, matrix: sp.csr_array) -> None:
+        self.matrix = matrix
+        self.popularity = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        self.has_user, self.has_item = np.diff(matrix.indptr) > 0, self.popularity > 0
+
+    @cached_property
+    def popular_order(self) -> np.ndarray:
+        """Scores with no ties, so that every back end gives a tie to the first item."""
+        return -np.argsort(-self.popularity, kind="stable").argsort().astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Scorer(ABC):
+    """An item with no training pair is in no list. A user with nothing to go by, a stranger, gets
+    the popular items."""
+
+    trained: TrainingPairs
+
+    @property
+    def has_user(self) -> np.ndarray:
+        """False for a stranger."""
+        return self.trained.has_user
+
+    def knowing(self, held_out: sp.csr_array) -> Self:
+        """One that may serve a user who has no training pair from their `held_out` pairs."""
+        return self
+
+    def portable(self) -> "VectorScorer | None":
+        """One that can be saved, and needs neither the model's code nor its device."""
+        return None
+
+    @abstractmethod
+    def top_k(
+        self, users: np.ndarray, mask: sp.csr_array, k: int, *, rows: np.ndarray | None = None
+    ) -> Ranking:
+        """Without the items in each user's row of `mask`, which is their code unless `rows` says.
+
+        A list that runs short ends in item 0.
+        """
+
+    @abstractmethod
+    def _learnt_scores(self, users: np.ndarray) -> np.ndarray: ...
+
+    def scores(self, users: np.ndarray, items: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Users × items. Items that are in no list tie for the last place."""
+        scores = self._learnt_scores(users)
+        if (is_stranger := ~self.has_user[users]).any():
+            scores[is_stranger] = self.trained.popular_order
+        scores[:, ~self.trained.has_item] = np.finfo(scores.dtype).min
+        return scores[:, items]
+
+
+@dataclass(frozen=True, eq=False)
+class VectorScorer(Scorer):
+    """Scores are dot products. A user known by the items `S` is `Σ_{i∈S} fold_in[i] / √|S|`."""
+
+    user_vectors: np.ndarray
+    item_vectors: np.ndarray
+    # Validation needs none.
+    fold_in: np.ndarray | None = None
+    held_out: sp.csr_array | None = None
+    # From a table of items and those of them to rank.
+    make_ranker: Callable[[np.ndarray, np.ndarray], Ranker] = topk.Ranker
+
+    def knowing(self, held_out: sp.csr_array) -> Self:
+        return self if self.fold_in is None else replace(self, held_out=held_out)
+
+    def portable(self) -> Self:
+        return replace(self, make_ranker=topk.Ranker)
+
+    @cached_property
+    def basis(self) -> sp.csr_array:
+        """The pairs that each user's vector stands for."""
+        trained = self.trained
+        if self.held_out is None or trained.has_user[1:].all():
+            return trained.matrix
+        users, items = (
+            sp.diags_array(is_kept, dtype=bool, format="csr")
+            for is_kept in (~trained.has_user, trained.has_item)
+        )
+        return trained.matrix + (users @ self.held_out @ items).sorted_indices()
+
+    @cached_property
+    def has_user(self) -> np.ndarray:
+        return np.diff(self.basis.indptr) > 0
+
+    @cached_property
+    def _by_score(self) -> Ranker:
+        return self.make_ranker(self.item_vectors, self.trained.has_item)
+
+    @cached_property
+    def _by_popularity(self) -> Ranker:
+        return self.make_ranker(self.trained.popular_order[:, None], self.trained.has_item)
+
+    def _folded(self, pairs: sp.csr_array) -> np.ndarray:
+        return pairs.astype(np.float32) @ self.fold_in
+
+    def vectors_of(self, users: np.ndarray, recent: sp.csr_array | None = None) -> np.ndarray:
+        """Zero for a stranger. A row of `recent` items joins as if they were edges of the graph."""
+        vectors, is_untrained = self.user_vectors[users], ~self.trained.has_user[users]
+        if is_untrained.any():
+            basis = self.basis[users[is_untrained]]
+            roots = np.sqrt(np.diff(basis.indptr).clip(min=1), dtype=np.float32)[:, None]
+            vectors[is_untrained] = self._folded(basis) / roots if basis.nnz else 0
+        if recent is None:
+            return vectors
+        basis = self.basis[users]
+        fresh = (recent > basis).astype(np.float32)
+        old, new = np.diff(basis.indptr)[:, None], (fresh @ self.trained.has_item)[:, None]
+        joined = (vectors * np.sqrt(old) + self._folded(fresh)) / np.sqrt(np.maximum(old + new, 1))
+        return np.where(new > 0, joined, vectors).astype(np.float32)
+
+    def strangers(self, users: np.ndarray, recent: sp.csr_array | None = None) -> np.ndarray:
+        is_stranger = ~self.has_user[users]
+        return is_stranger if recent is None else is_stranger & ~(recent @ self.trained.has_item)
+
+    def top_k(
+        self,
+        users: np.ndarray,
+        mask: sp.csr_array,
+        k: int,
+        *,
+        rows: np.ndarray | None = None,
+        recent: sp.csr_array | None = None,
+        allowed: np.ndarray | None = None,
+        threads: int | None = None,
+    ) -> Ranking:
+        """A stranger's score is the share of users who have the item."""
+        rows, queries = users if rows is None else rows, self.vectors_of(users, recent)
+        items, scores = self._by_score.top_k(queries, mask, rows, k, allowed, threads)
+        if (is_stranger := self.strangers(users, recent)).any():
+            ones = np.ones((is_stranger.sum(), 1), np.float32)
+            popular, _ = self._by_popularity.top_k(
+                ones, mask, rows[is_stranger], k, allowed, threads
+            )
+            shares = self.trained.popularity[popular] / (len(self.user_vectors) - 1)
+            items[is_stranger], scores[is_stranger] = popular, np.where(popular, shares, -np.inf)
+        return items, scores
+
+    def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
+        return self.vectors_of(users) @ self.item_vectors.T

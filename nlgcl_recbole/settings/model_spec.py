@@ -1,0 +1,95 @@
+"""What is known of a model before its code is imported."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, create_model, model_validator
+
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.settings import properties, schema
+from nlgcl_recbole.settings.rules import Rule
+
+# What stands in the place of a preset for a model of RecBole's: its own defaults.
+NO_PRESET = "stock"
+# Parts of our own training, which RecBole's trainers lack.
+OUR_TRAINING_KEYS = {"smooth_start", "smooth_rounds", "average_decay", "backend"}
+_NAMED_TYPES = {"whole": schema.Whole, "positive": schema.Positive, "rate": schema.Rate}
+_TYPE_OF_DEFAULT = {
+    bool: bool,
+    int: schema.Count,
+    float: schema.Weight,
+    str: str,
+    type(None): schema.Count | None,
+    list: Annotated[list[schema.Count], Field(min_length=1), BeforeValidator(schema.listed)],
+}
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """`name` is as users write it, such as `SGL` or `recbole:SGL`. `module` holds the class."""
+
+    name: str
+    module: str
+    schema: type[schema.ModelSettings]
+    # Values, and under `rules` those to derive; then the same for each preset.
+    own_defaults: Mapping[str, Any]
+    presets: Mapping[str, Mapping[str, Any]]
+
+    @property
+    def is_ours(self) -> bool:
+        return ":" not in self.name
+
+    @property
+    def keys(self) -> set[str]:
+        """The settings that bear on a run of this model."""
+        keys = {key for s in (*schema.COMMON_SETTINGS, self.schema) for key in s.model_fields}
+        return keys if self.is_ours else keys - OUR_TRAINING_KEYS
+
+    def load(self) -> Any:
+        return getattr(import_module(self.module), self.name.rpartition(":")[2])
+
+    def defaults(self, preset: str | None) -> dict[str, Any]:
+        """Our defaults, without RecBole's overall ones. A derived setting's value is its `Rule`."""
+        values, known = (
+            properties.ours("overall") | {"model": self.name},
+            properties.names("preset"),
+        )
+        name = str(preset or values["preset"]).casefold()
+        if name not in known and (self.is_ours or name != NO_PRESET):
+            raise UserError(f"Unknown preset {preset!r}: the choices are {', '.join(known)}.")
+        if not self.is_ours:
+            return {**values, **self.own_defaults, "preset": NO_PRESET}
+        if name not in self.presets:
+            raise UserError(
+                f"{self.name} has no preset {name}: choose {' or '.join(self.presets)}."
+            )
+        recipe = properties.ours(f"preset/{name}")
+        laws = recipe.pop("laws", {})
+        for layer in (recipe, self.own_defaults, self.presets[name] or {}):
+            values |= {key: value for key, value in layer.items() if key != "rules"}
+            for key, rule in layer.get("rules", {}).items():
+                values[key] = Rule(laws.get(rule.get("law"), {}) | rule)
+        return values | {"preset": name}
+
+
+def declared_schema(
+    defaults: Mapping[str, Any], types: Mapping[str, Any], at_most: Mapping[str, str | int]
+) -> type[schema.ModelSettings]:
+    """The schema that a model's YAML declares. `docs/extending.md` has the rules."""
+
+    def within_limits(settings: Any) -> Any:
+        for key, limit in at_most.items():
+            value, most = getattr(settings, key), getattr(settings, str(limit), limit)
+            if value > most:
+                named = "" if most == limit else f"{limit} ({most})"
+                raise ValueError(f"{key} ({value}) cannot exceed {named or most}")
+        return settings
+
+    kinds: dict[str, Any] = {key: _TYPE_OF_DEFAULT[type(v)] for key, v in defaults.items()}
+    for key, kind in types.items():
+        kinds[key] = Literal[*kind] if isinstance(kind, list) else _NAMED_TYPES[kind]
+    fields: dict[str, Any] = {key: (kind, ...) for key, kind in kinds.items()}
+    validators: Any = {"limits": model_validator(mode="after")(within_limits)}
+    return create_model("Own", __base__=schema.ModelSettings, __validators__=validators, **fields)

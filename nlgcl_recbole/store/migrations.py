@@ -1,0 +1,108 @@
+"""All that exists so that work stored by release 0.2 (commit ae01938) still opens and goes on."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from nlgcl_recbole.console import console
+from nlgcl_recbole.data.ids import as_id
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.data.split import PARTS, Split
+from nlgcl_recbole.store.plan import Plan
+from nlgcl_recbole.store.saved_model import SavedModel
+
+if TYPE_CHECKING:
+    from nlgcl_recbole.data.readers.rows import LoadReport
+    from nlgcl_recbole.settings.config import RunConfig
+
+# A trial's digest leaves these keys out where they have these values.
+_UNDIGESTED = {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
+_UNDIGESTED |= {"fitted_mix": False}
+
+
+def plan_of(stored: Mapping[str, Any]) -> Plan:
+    return Plan(**{"is_legacy": True, **stored})
+
+
+def digested_settings(config: "RunConfig") -> dict[str, Any]:
+    """What a trial's digest is made from. It also covers defaults that bear on no run."""
+    from nlgcl_recbole.settings.properties import shared_defaults
+
+    values = shared_defaults() | config.recorded()
+    return {key: value for key, value in values.items() if (key, value) not in _UNDIGESTED.items()}
+
+
+def trial_as_begun(config: "RunConfig") -> "RunConfig":
+    """The warm-up was not derived from the data."""
+    return config.changed(warm_up_step=config.training.warm_up_step)
+
+
+def overrides_as_begun(plan: Plan) -> dict[str, Any]:
+    """A run kept returns and `NA`, guessed its code page, and spelt the ranking mode out."""
+    if not plan.is_legacy:
+        return {}
+    reading = {"encoding": plan.config["encoding"], "quantity_col": "none", "missing_ids": "keep"}
+    return reading | {"eval_args": {"mode": plan.config["eval_args"]["mode"]}}
+
+
+def split_as_begun(
+    split: Split, report: "LoadReport", checksum: str, model: SavedModel | None
+) -> Split:
+    """Ids were kept as the input wrote them, such as `12001.0`, and no times were kept.
+
+    Where today's reader takes other pairs from the same table, those of the stored `model` go on.
+    """
+    ids = [
+        [spelt.get(name, name) for name in names]
+        for names, spelt in zip(
+            (split.train.user_ids, split.train.item_ids), report.spellings.values(), strict=True
+        )
+    ]
+    as_written = Split(*(replace(p, user_ids=ids[0], item_ids=ids[1], times=None) for p in split))
+    if as_written.checksum == checksum or not model:
+        return as_written
+    parts = (np.array(model.pairs[part].nonzero(), np.int64) for part in PARTS)
+    stored = Split(*(Interactions(model.users, model.items, *part) for part in parts))
+    # A refitted model no longer holds the split.
+    if stored.checksum != checksum or not _is_of_the_same_table(split, report, model):
+        return as_written
+    console.print(
+        "An earlier release began this run, and read the table in another way. The run goes on "
+        "with the pairs that it began with; --overwrite starts again."
+    )
+    return stored
+
+
+def _is_of_the_same_table(split: Split, report: "LoadReport", model: SavedModel) -> bool:
+    """Today's reader keeps no pair that the run did not see, and has lost none that it holds."""
+
+    def named(users: Sequence[str], items: Sequence[str], *parts: sp.csr_array) -> pd.MultiIndex:
+        sides = zip((users, items), sum(parts[1:], parts[0]).nonzero(), strict=True)
+        return pd.MultiIndex.from_arrays(
+            [np.array(["", *map(as_id, ids)], object)[codes] for ids, codes in sides]
+        )
+
+    kept = named(split.train.user_ids, split.train.item_ids, *split.pairs.values())
+    dropped = [pd.MultiIndex.from_frame(frame.astype(object)) for frame in report.filtered]
+    held = named(model.users, model.items, *model.pairs.values())
+    seen = held.append(named(model.users, model.items, model.ruled_out.pairs))
+    return bool(kept.isin(seen).all() and held.isin(kept.append(dropped)).all())
+
+
+def map_pickled_paths(models: Sequence[type]) -> None:
+    """A RecBole checkpoint pickles the model's class, and two classes that marked a number."""
+    rules = ModuleType("nlgcl_recbole.host.rules")
+    for name, number in {"ProvisionalInt": int, "ProvisionalFloat": float}.items():
+        # A subclass takes the pickled attributes, and is pickled again as a plain number.
+        plain = {"__reduce_ex__": lambda self, _, number=number: (number, (number(self),))}
+        setattr(rules, name, type(name, (number,), plain))
+    sys.modules[rules.__name__] = rules
+    for model in models:
+        module = sys.modules[model.__module__]
+        sys.modules.setdefault(f"nlgcl_recbole.models.{model.__name__.lower()}", module)

@@ -1,0 +1,46 @@
+"""What a run or an experiment was begun with, and so must keep when it is taken up again."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from nlgcl_recbole.errors import UserError
+
+# These say where and how the data is stored, or what is shown. The data is compared by content.
+FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "encoding"}
+FREE_TO_CHANGE |= {"columns", "sheet", "quantity_col", "missing_ids"}
+# These may also differ between the sittings of one experiment.
+MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
+# Trials' digests hold these. To read its table, a run may need one that it was begun without.
+_COLUMN_KEYS = {"user_col", "label_col", "time_col", "time_format"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Mapping[str, Any]
+    # The split's checksum, and the files that it was read from.
+    data: str
+    path: str | list[str] | None
+    # Whether release 0.2 began it: see `migrations`.
+    is_legacy: bool = False
+    # The rest is for runs alone.
+    given: Mapping[str, Any] = field(default_factory=dict)
+    from_frame: bool = False
+    refit: bool = False
+    with_valid: bool = False
+    # The `trials` of `--auto` and, once its search has ended, the settings `chosen`.
+    auto: Mapping[str, Any] | None = None
+
+    def refuse_changes(self, now: "Plan") -> None:
+        old, new = ({**p.config, "refit": p.refit, "with_valid": p.with_valid} for p in (self, now))
+        changes = [
+            f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
+            for key in old | new
+            if key not in FREE_TO_CHANGE | _COLUMN_KEYS and old.get(key) != new.get(key)
+        ]
+        if self.data != now.data:
+            changes.insert(0, f"the data has changed ({now.path or 'its pairs or their split'})")
+        if changes:
+            raise UserError(
+                f"Cannot resume: {'; '.join(changes)}. To start again, use --overwrite."
+            )

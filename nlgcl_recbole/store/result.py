@@ -1,0 +1,92 @@
+"""The result of one training, which folders store and reports read."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NamedTuple, Self, TypedDict
+
+import numpy as np
+
+from nlgcl_recbole.scoring.scorer import VectorScorer
+
+Metrics = Mapping[str, float]
+Arrays = Mapping[str, np.ndarray]
+_NOT_JSON = ("fitted", "arrays", "scorer", "weights")
+
+
+class Epoch(TypedDict):
+    """A row of the history. `docs/run-folder.md` explains the keys."""
+
+    epoch: int
+    loss: float
+    valid: float | None
+    train_seconds: float
+    seconds: float
+    elapsed: float
+
+
+class DataSummary(TypedDict):
+    name: str
+    path: str | list[str] | None
+    users: int
+    items: int
+    pairs: int
+    train: int
+    valid: int
+    test: int
+    rows: int
+    dropped: dict[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    history: Sequence[Epoch]
+    best_epoch: int
+    capped: bool
+    steps: int
+    step_seconds: float
+    # Of building, training and validating the model.
+    seconds: float = 0.0
+    # The same within this process, which is less after a resume; and of the test.
+    train_seconds: float = 0.0
+    test_seconds: float = 0.0
+    peak_mib: float = 0.0
+    config: Mapping[str, Any] = field(default_factory=dict)
+    # Both are empty unless the model was tested.
+    valid: Metrics = field(default_factory=dict)
+    test: Metrics = field(default_factory=dict)
+    # What the model printed, in a trial.
+    remarks: Sequence[str] = ()
+    # The model's buffers that validation chose.
+    fitted: Mapping[str, list[Any]] = field(default_factory=dict)
+    # Each test user's metrics, and what a study measured.
+    arrays: Arrays = field(default_factory=dict)
+    # A trial keeps neither.
+    scorer: VectorScorer | None = None
+    weights: Arrays = field(default_factory=dict)
+
+    @property
+    def epochs(self) -> int:
+        return len(self.history)
+
+    @property
+    def score(self) -> float:
+        """That of the best validation."""
+        return self.history[self.best_epoch - 1]["valid"] or 0.0
+
+    def metadata(self) -> dict[str, Any]:
+        """All that JSON can hold."""
+        plain = {name: value for name, value in vars(self).items() if name not in _NOT_JSON}
+        return {"epochs": self.epochs, "score": self.score, **plain, **self.fitted}
+
+    @classmethod
+    def from_stored(cls, arrays: Arrays, metadata: Mapping[str, Any]) -> Self:
+        names = {"epochs", "score", *(own.name for own in fields(cls))}
+        fitted = {key: value for key, value in metadata.items() if key not in names}
+        own = {key: metadata[key] for key in metadata.keys() & names - {"epochs", "score"}}
+        return cls(**own, fitted=fitted, arrays=arrays)
+
+
+class Failure(NamedTuple):
+    """Why a trial gave no result."""
+
+    error: str

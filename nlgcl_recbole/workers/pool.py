@@ -1,0 +1,58 @@
+"""What every pool does: run one function on many tasks, which share one large value."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+# In a worker: the latest shared value, under its key.
+_opened: dict[str, Any] = {}
+
+
+class Shared:
+    """A value that is pickled once, and that each worker opens once."""
+
+    def __init__(self, value: Any) -> None:
+        self.key, self.packed = uuid4().hex, pickle.dumps(value)
+
+
+class Task(NamedTuple):
+    """A worker calls `function(shared value, *arguments)`."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    # No process serves two groups, so that its peak memory is that of one.
+    group: str = ""
+
+
+class Lost(NamedTuple):
+    """What stands for the result of a task whose worker died."""
+
+    reason: str
+
+
+def perform(task: Task, key: str, packed: bytes) -> Any:
+    if key not in _opened:
+        _opened.clear()
+        _opened[key] = pickle.loads(packed)
+    return task.function(_opened[key], *task.arguments)
+
+
+class Pool(ABC):
+    """`count` workers of `threads` threads each. A thread for each hands it one task at a time."""
+
+    def __init__(self, count: int, threads: int) -> None:
+        self.count, self.threads, self._hands = count, threads, ThreadPoolExecutor(count)
+
+    @abstractmethod
+    def _run(self, task: Task, shared: Shared) -> Any: ...
+
+    def run(self, tasks: Sequence[Task], shared: Shared) -> Iterator[tuple[int, Any]]:
+        """Each task's place and result, in the order in which they end."""
+        places = {self._hands.submit(self._run, task, shared): n for n, task in enumerate(tasks)}
+        return ((places[future], future.result()) for future in as_completed(places))
+
+    def close(self) -> None:
+        self._hands.shutdown(wait=False, cancel_futures=True)

@@ -1,4 +1,4 @@
-"""python -m benchmarks SPLITS YARDSTICK [NAME ...]"""
+"""python -m benchmarks SPLITS [NAME ...]"""
 
 import argparse
 from pathlib import Path
@@ -41,7 +41,6 @@ BENCHMARKS = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("splits", type=Path, help="a folder that holds each set's split")
-    parser.add_argument("yardstick", type=Path, help="the folder of plain.py and score.py")
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; all by default")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--sets", type=lambda names: names.split(","), default=SETS)
@@ -54,8 +53,7 @@ def main() -> None:
             keep = arguments.keep or Path(scratch)
             keep.mkdir(parents=True, exist_ok=True)
             sets = [name for name in arguments.sets if (arguments.splits / name).is_dir()]
-            folders = arguments.splits, arguments.yardstick, Path(scratch)
-            bench = Bench(*folders, arguments.threads, keep, sets)
+            bench = Bench(arguments.splits, Path(scratch), arguments.threads, keep, sets)
             table = pd.DataFrame(BENCHMARKS[name](bench))
         print(f"\n{name}\n{table.to_string(float_format='{:.4g}'.format, na_rep='')}", flush=True)
 

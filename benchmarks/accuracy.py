@@ -28,7 +28,7 @@ def _scored(bench: Bench, name: str, *flags: str) -> Figures:
     k = min(60, 20 + int(valid.iloc[:, 0].value_counts().max()))
     lists = "--exclude", "train", "--out", run / "lists.csv", "--threads", bench.threads
     nlgcl("recommend", run, "-k", k, *lists)
-    outside = bench.run_yardstick("score.py", run / "lists.csv", bench.splits / name)
+    outside = bench.run_yardstick("score", run / "lists.csv", bench.splits / name)
     return summary(result) | {f"score.py {metric}": outside[metric] for metric in _METRICS[::2]}
 
 

@@ -28,10 +28,9 @@ ML_100K = recbole_folder() / "dataset_example/ml-100k/ml-100k.inter"
 
 @dataclass
 class Bench:
-    """`splits` holds a folder for each set; `yardstick` holds `plain.py` and `score.py`."""
+    """`splits` holds a folder for each set."""
 
     splits: Path
-    yardstick: Path
     scratch: Path
     threads: int
     # Where long measurements are kept, so that a benchmark that is cut short can be taken up.
@@ -51,7 +50,7 @@ class Bench:
             self.train(ML_100K, "--max_steps=2", f"--preset={preset}")
 
     def run_yardstick(self, script: str, *arguments: Any) -> Figures:
-        return json.loads(python("-B", self.yardstick / script, *arguments))
+        return json.loads(python("-m", f"benchmarks.yardstick.{script}", *arguments))
 
     def train(self, data: Path, *flags: Any) -> tuple[Path, Figures]:
         """The run folder, and its result with the command's own wall time added."""

@@ -33,7 +33,7 @@ def speed(bench: Bench, rounds: int = 3) -> Figures:
     data, rows = bench.splits / "pinterest", []
     for _ in range(rounds):
         step = bench.train(data, "--preset=official", "--max_steps=30")[1]["step_seconds"]
-        plain = bench.run_yardstick("plain.py", data, "--threads", bench.threads)
+        plain = bench.run_yardstick("plain", data, "--threads", bench.threads)
         default = bench.train(data)[1]
         evaluation = _evaluation_seconds(data, bench.threads)
         rows.append(

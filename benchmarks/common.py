@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from nlgcl_recbole.experiments.splits import Data, Split
-from nlgcl_recbole.pipeline.factory import make_config
-from nlgcl_recbole.pipeline.preflight import source_of
+from nlgcl_recbole.data.split import Split
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.pipeline.factory import on_this_machine
+from nlgcl_recbole.pipeline.preflight import locate
+from nlgcl_recbole.pipeline.prepare import prepare
+from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.properties import recbole_folder
-from nlgcl_recbole.settings.recbole_config import CheckedConfig
-from nlgcl_recbole.settings.resolving import resolve
 
 Figures = dict[str, Any]
 SETS = ("pinterest", "amazon-beauty", "ml-1m-r3", "yelp2018", "gowalla")
@@ -71,11 +72,11 @@ def nlgcl(*arguments: Any) -> str:
     return python("-m", "nlgcl_recbole", *arguments)
 
 
-def loaded(data: Any, **settings: Any) -> tuple[CheckedConfig, Split]:
+def loaded(data: Any, **settings: Any) -> tuple[RunConfig, Split]:
     """For measurements within this process."""
-    checked = resolve({"show_progress": False} | settings)
-    config = make_config(checked.values, "benchmark")
-    return config, Data(config, source_of(data, checked), None).split()
+    source, config = locate(data, resolve({"show_progress": False} | settings))
+    split = prepare(source, config).split
+    return on_this_machine(config).settled(split.train.statistics), split
 
 
 def race(rounds: int, **calls: Callable[[], Any]) -> dict[str, float]:

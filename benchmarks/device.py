@@ -22,11 +22,10 @@ from torch.nn.functional import cross_entropy, normalize, softplus
 
 import nlgcl_recbole as nl
 from benchmarks.common import Figures, loaded, nlgcl, planted_pairs, race
-from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.experiments.splits import Split
-from nlgcl_recbole.models import MODELS, GeneralGraphRecommender
-from nlgcl_recbole.pipeline.factory import make_trainer
-from nlgcl_recbole.settings.recbole_config import isolated
+from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.registry import our_models
+from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.training.isolation import isolated
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.trainer import Trainer
 
@@ -76,12 +75,12 @@ def _plain_step(model: GeneralGraphRecommender, batches: Iterator[Interaction]) 
 
 
 @contextmanager
-def _training(data: Path, **settings: Any) -> Iterator[tuple[Trainer, Split]]:
+def _training(data: Path, **settings: Any) -> Iterator[Trainer]:
     config, split = loaded(data, **settings)
     with isolated(config):
-        trainer = make_trainer(config, split.parts["train"])
+        trainer = build_trainer(config, split.train)
         assert isinstance(trainer, Trainer)
-        yield trainer, split
+        yield trainer
 
 
 def _repeated(step: Callable[[], Any], device: str, deterministic: bool) -> Callable[[], None]:
@@ -97,8 +96,8 @@ def _repeated(step: Callable[[], Any], device: str, deterministic: bool) -> Call
 
 def _step_seconds(data: Path, device: str, preset: str, reproducible: bool) -> Figures:
     """Both sides sample on the device. The plain side never pays for deterministic kernels."""
-    with _training(data, device=device, preset=preset, reproducibility=False) as (trainer, split):
-        batches = Batches(trainer.model, pair_columns(split.parts["train"]), trainer.settings)
+    with _training(data, device=device, preset=preset, reproducibility=False) as trainer:
+        batches = Batches(trainer.model, trainer.settings)
         endless = chain.from_iterable(batches.epoch(0, number) for number in count())
         calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, reproducible)}
         if preset == "official":
@@ -145,7 +144,7 @@ def default(data: Path, device: str) -> Figures:
 
 
 def models(data: Path, device: str) -> Figures:
-    return {model: _trained(data, model=model, device=device) for model in MODELS}
+    return {model: _trained(data, model=model, device=device) for model in our_models()}
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.csv
 
-from benchmarks.common import Bench, Figures, planted_pairs, python
+from benchmarks.common import Bench, Figures, loaded, planted_pairs, python
 
 
 def _stock(folder: Path) -> int:
@@ -19,14 +19,7 @@ def _stock(folder: Path) -> int:
 
 
 def _ours(folder: Path) -> int:
-    from nlgcl_recbole.data.catalogue import Source
-    from nlgcl_recbole.data.loading import TableDataset
-    from nlgcl_recbole.models import NLGCL
-    from nlgcl_recbole.settings.recbole_config import CheckedConfig
-    from nlgcl_recbole.settings.resolving import resolve
-
-    config = CheckedConfig(NLGCL, "planted", resolve().values)
-    return len(TableDataset(config, Source("planted", [folder / "planted.csv"])).build()[0])
+    return len(loaded(folder / "planted.csv")[1].train)
 
 
 def loading(bench: Bench) -> Figures:
@@ -49,7 +42,7 @@ def loading(bench: Bench) -> Figures:
 
 
 if __name__ == "__main__":
-    import nlgcl_recbole.models  # noqa: F401
+    import nlgcl_recbole.models.nlgcl  # noqa: F401
 
     load, start = {"ours": _ours, "stock": _stock}[sys.argv[1]], time.perf_counter()
     print(load(Path(sys.argv[2])), time.perf_counter() - start)

@@ -1,28 +1,30 @@
 """What an engineer would otherwise pick, each tuned on validation pairs against a clock."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import loaded
-from nlgcl_recbole.experiments.splits import Split
-from nlgcl_recbole.ops.numba.backend import NumbaOps
-from nlgcl_recbole.pipeline.factory import make_config, make_trainer
+from nlgcl_recbole.data.split import Split
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.ops.numba.topk import Ranker
+from nlgcl_recbole.pipeline.factory import build_trainer
 from nlgcl_recbole.scoring.evaluator import Evaluator
-from nlgcl_recbole.settings.recbole_config import isolated
-from nlgcl_recbole.settings.resolving import resolve
+from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
+from nlgcl_recbole.settings.schema import MetricSettings
+from nlgcl_recbole.training.isolation import isolated
 
 BUDGET_SECONDS = 15 * 60
 Point = dict[str, Any]
-Metrics = Callable[[Evaluator], dict[str, float]]
+_NDCG = MetricSettings(metrics=["NDCG"], topk=[10], tail_ratio=None)
 
 # The first value of each key is tried first.
 GRIDS: dict[str, dict[str, list[Any]]] = {
@@ -62,13 +64,13 @@ class Record:
     def seconds(self) -> float:
         return time.perf_counter() - self.started
 
-    def offer(self, metrics: Metrics, point: Point) -> float:
+    def offer(self, scorer: Scorer, point: Point) -> float:
         """The validation score. The clock stands still while the test pairs are scored."""
         train, valid, test = self.split.pairs.values()
-        score = metrics(Evaluator(valid, train, ["NDCG"], [10]))["ndcg@10"]
+        score = Evaluator(valid, train, _NDCG).evaluate(scorer).metrics["ndcg@10"]
         if not self.bests or score > self.bests[-1]["valid"]:
             now = self.seconds
-            tested = metrics(Evaluator(test, train + valid, ["NDCG"], [10]))["ndcg@10"]
+            tested = Evaluator(test, train + valid, _NDCG).evaluate(scorer).metrics["ndcg@10"]
             times = {"seconds": now, "alone": now - self.trial_began}
             self.bests.append(times | {"valid": score, "test": tested, "settings": point})
             self.started += self.seconds - now
@@ -84,17 +86,17 @@ def _implicit(name: str, point: Point, record: Record, threads: int) -> None:
     with threadpool_limits(1, "blas"):
         model = kind(**point, num_threads=threads, random_state=0)
         model.fit(sp.csr_matrix(seen, dtype=np.float32), show_progress=False)
-    users, items = map(torch.from_numpy, (model.user_factors, model.item_factors))
-    record.offer(lambda evaluator: evaluator.score(NumbaOps(threads), users, items, seen), point)
+    vectors, ranker = (model.user_factors, model.item_factors), partial(Ranker, threads=threads)
+    record.offer(VectorScorer(TrainingPairs(seen), *vectors, make_ranker=ranker), point)
 
 
 def _recbole(name: str, point: Point, record: Record, threads: int) -> None:
     fixed = {"model": f"recbole:{name}", "threads": threads, "reproducibility": False}
     fixed |= {"device": "cpu", "time_limit": max(1, BUDGET_SECONDS - record.seconds)}
-    config, train = make_config(resolve(fixed, point).values, "peer"), record.split.parts["train"]
+    config = resolve(fixed, point)
     with isolated(config):
-        trainer = make_trainer(config, train)
-        trainer.fit(train, lambda: record.offer(trainer.metrics, point))
+        trainer = build_trainer(config, record.split.train)
+        trainer.fit(lambda: record.offer(trainer.scorer(), point))
     record.was_cut_short |= trainer.is_capped
 
 
@@ -108,7 +110,7 @@ def tuned(peer: str, folder: Path, threads: int) -> Point:
     library, name = peer.split()
     # Our ranking kernel loads before the peer's clock starts.
     ones = np.ones((2, 2), np.float32)
-    NumbaOps(1).top_k(torch.tensor(ones), torch.tensor(ones), sp.csr_array(ones > 1), 1)
+    Ranker(ones, ones[0] > 0).top_k(ones, sp.csr_array(ones > 1), np.arange(2), 1)
     record, trials = Record(split), 0
     for point in _points(GRIDS[peer]):
         if record.seconds >= BUDGET_SECONDS:

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from benchmarks.accuracy import summary
 from benchmarks.common import Bench, Figures, planted_pairs
-from nlgcl_recbole.pipeline.factory import make_config
-from nlgcl_recbole.settings.resolving import resolve
+from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.training.memory import training_bytes
 
 # Pairs, users and items.
@@ -20,13 +19,13 @@ def _measure(bench: Bench, shape: tuple[int, int, int]) -> Figures:
     path = Path(bench.scratch, "planted.parquet")
     planted_pairs(*shape).to_parquet(path)
     result = bench.train(path)[1]
-    data, config = result["data"], make_config(resolve(result["config"]).values, "planted")
+    data, config = result["data"], resolve(result["config"])
     estimate = training_bytes(config, data["users"], data["items"], data["train"])
     return (
         {key: data[key] for key in ("users", "items", "train")}
         | summary(result)
         | {f"{phase} s": seconds for phase, seconds in result["seconds"].items()}
-        | {"batch": config["train_batch_size"], "estimate MiB": estimate / 2**20}
+        | {"batch": config.training.train_batch_size, "estimate MiB": estimate / 2**20}
     )
 
 

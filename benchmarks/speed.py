@@ -11,8 +11,9 @@ from benchmarks.common import Bench, Figures, loaded, race
 from nlgcl_recbole.models.batch import draw
 from nlgcl_recbole.ops.interface import Positives, Softmax
 from nlgcl_recbole.ops.numba.backend import NumbaOps
-from nlgcl_recbole.pipeline.factory import make_trainer
-from nlgcl_recbole.settings.recbole_config import isolated, torch_threads
+from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.scoring.evaluator import Evaluator
+from nlgcl_recbole.training.isolation import isolated, torch_threads
 
 _WIDTH = 64
 
@@ -22,9 +23,13 @@ def _evaluation_seconds(data: Path, threads: int) -> float:
     config, split = loaded(data, threads=threads, epochs=2, device="cpu")
     train, valid, test = split.pairs.values()
     with isolated(config):
-        trainer = make_trainer(config, split.parts["train"])
-        trainer.fit(split.parts["train"], trainer.validator(valid))
-        return race(3, ours=lambda: trainer.evaluate(test, train + valid))["ours"]
+        trainer = build_trainer(config, split.train)
+        trainer.fit(trainer.validator(valid))
+
+        def evaluate() -> None:
+            Evaluator(test, train + valid, config.training).evaluate(trainer.scorer())
+
+        return race(3, ours=evaluate)["ours"]
 
 
 def speed(bench: Bench, rounds: int = 3) -> Figures:

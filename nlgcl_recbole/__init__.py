@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+from nlgcl_recbole.version import __version__
 
 _HOMES = {
     "NLGCL": "models.nlgcl",
@@ -19,19 +19,7 @@ _HOMES = {
     "tune": "experiments.tune",
 }
 _VERBS = "compare", "evaluate", "load", "study", "train", "tune"
-__all__ = [
-    "NLGCL",
-    "Run",
-    "UserError",
-    "compare",
-    "evaluate",
-    "load",
-    "objective_function",
-    "register",
-    "study",
-    "train",
-    "tune",
-]
+__all__ = list(_HOMES)
 
 if TYPE_CHECKING:
     from nlgcl_recbole.errors import UserError

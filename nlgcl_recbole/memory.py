@@ -90,7 +90,7 @@ def available_bytes() -> int:
 
 
 def require(needed: float, job: str, advice: str, available: int | None = None) -> None:
-    """`available` is for memory other than the host's."""
+    """`available` is for memory other than the CPU's."""
     free = available_bytes() if available is None else available
     if needed > free:
         raise UserError(

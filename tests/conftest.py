@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -23,16 +25,16 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def trials_here(monkeypatch):
     """Runs trials in this process, which saves starting one, and lists them."""
-    from nlgcl_recbole.experiments import trial, workers
+    from nlgcl_recbole.experiments import trial
+    from nlgcl_recbole.workers import pool, processes
 
-    def run(_, asked, split):
-        ran.append(asked)
-        return trial.run_trial(asked, split.checksum, split.packed)
+    def run(_, task, shared):
+        ran.append(SimpleNamespace(settings=task.arguments[0], group=task.group))
+        return pool.perform(task, shared.key, shared.packed)
 
     ran = []
-    monkeypatch.setattr(workers.Processes, "run", run)
-    monkeypatch.setattr(trial._Worker, "is_warm", True)
-    monkeypatch.setattr(trial._Worker, "split", None)
+    monkeypatch.setattr(processes.Processes, "_run", run)
+    monkeypatch.setattr(trial, "_is_warm", True)
     return ran
 
 

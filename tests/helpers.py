@@ -80,20 +80,26 @@ def python(code, *arguments):
     return done.stdout
 
 
-def loaded(data, **settings):
-    """Our config, and the train, valid and test datasets of a DataFrame or a path."""
-    from nlgcl_recbole.data import catalogue
-    from nlgcl_recbole.data.loading import TableDataset
-    from nlgcl_recbole.pipeline.factory import make_config
-    from nlgcl_recbole.settings.recbole_config import isolated
-    from nlgcl_recbole.settings.resolving import check, resolve
-    from nlgcl_recbole.settings.schema import DataSettings
+def prepared(data, **settings):
+    """The settled settings and the split of a DataFrame or a path."""
+    from nlgcl_recbole.models.registry import resolve
+    from nlgcl_recbole.pipeline.factory import on_this_machine
+    from nlgcl_recbole.pipeline.preflight import locate
+    from nlgcl_recbole.pipeline.prepare import prepare
 
-    values = resolve({"device": "cpu"} | settings).values
-    source = catalogue.from_data(data, check(DataSettings, values))
-    config = make_config(values, source.name)
-    with isolated(config):
-        return config, TableDataset(config, source).build()
+    source, config = locate(data, resolve({"device": "cpu", "show_progress": False} | settings))
+    split = prepare(source, config).split
+    return on_this_machine(config).settled(split.train.statistics), split
+
+
+def loaded(data, **settings):
+    """The same as RecBole's config and its train, valid and test datasets."""
+    from nlgcl_recbole.data.dataset import InteractionsDataset
+    from nlgcl_recbole.settings.recbole_config import RecBoleConfig
+
+    config, split = prepared(data, **settings)
+    recboles = RecBoleConfig(config, config.spec.load())
+    return recboles, [InteractionsDataset(recboles, part) for part in split]
 
 
 def cut_short(monkeypatch, saves, **settings):

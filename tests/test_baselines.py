@@ -9,10 +9,9 @@ from torch.testing import assert_close
 import naive
 import naive_baselines
 import nlgcl_recbole as nl
-from helpers import clicks, loaded, needs_gnn
-from nlgcl_recbole.models import MODELS
-from nlgcl_recbole.pipeline.factory import make_trainer
-from nlgcl_recbole.settings.resolving import resolve
+from helpers import clicks, needs_gnn, prepared
+from nlgcl_recbole.models.registry import our_models, resolve
+from nlgcl_recbole.pipeline.factory import build_trainer
 
 backends = pytest.mark.parametrize("backend", ["numba", "torch"])
 
@@ -20,15 +19,15 @@ backends = pytest.mark.parametrize("backend", ["numba", "torch"])
 def built(model, **settings):
     """A model with tables large enough for every term to matter, and a batch with repeats."""
     settings = {"model": model, "preset": "paper", "embedding_size": 8} | settings
-    config, (train, _, _) = loaded(clicks(30, 40, 8), **settings)
+    config, split = prepared(clicks(30, 40, 8), **settings)
     torch.manual_seed(0)
-    model = make_trainer(config, train).model
+    model, train = build_trainer(config, split.train).model, split.train
     with torch.no_grad():
         for name, weight in model.named_parameters():
             weight.normal_(std=0.7 if "embedding" in name else 0.3)
-    batch = train.inter_feat[torch.randint(len(train), (50,))]
-    batch.update(Interaction({"neg_item_id": torch.randint(1, train.item_num, (50,))}))
-    return model, batch
+    rows = train[torch.randint(len(train), (50,)).numpy()]
+    others = torch.randint(1, model.n_items, (50,))
+    return model, Interaction({"user_id": rows.users, "item_id": rows.items, "neg_item_id": others})
 
 
 def total(model, batch):
@@ -243,7 +242,7 @@ def test_ncl_waits_for_its_warm_up_and_caps_its_clusters(capsys):
     assert torch.equal(model.cluster[model.n_users + 1 :], nearest + 30)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", our_models())
 def test_under_fast_no_weight_depends_on_the_batch(name):
     """A batch of each triple twice is worth the same, but for the count of its candidates."""
     model, batch = built(name, preset="fast", **({"nl_candidates": 9} if name == "NLGCL" else {}))
@@ -261,7 +260,7 @@ def test_under_fast_no_weight_depends_on_the_batch(name):
 
 @pytest.mark.parametrize(("name", "depth"), [("NLGCL", 3), ("IMPGCN", 6), ("SimGCL", 2)])
 def test_the_papers_depth_for_a_data_set_is_nlgcls_alone(name, depth):
-    values = resolve({"model": name, "preset": "paper", "dataset": "pinterest"}).values
+    values = resolve({"model": name, "preset": "paper", "dataset": "pinterest"}).recorded()
     assert values["n_layers"] == depth
 
 

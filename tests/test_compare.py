@@ -16,10 +16,10 @@ from scipy.stats import ttest_rel
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, needs_gnn
-from nlgcl_recbole.data.loading import TableDataset
-from nlgcl_recbole.experiments.workers import Processes
+from nlgcl_recbole.data.loading import _Tables
 from nlgcl_recbole.reports.statistics import holm
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Table
+from nlgcl_recbole.workers.processes import Processes
 
 METRICS = [f"{name}@{k}" for name in ("recall", "ndcg") for k in (10, 20, 50)]
 
@@ -71,7 +71,7 @@ def test_ranks_gain_and_tests_follow_from_the_runs(trials_here):
     assert column[-1].text == f"{means['NLGCL'] / means.drop('NLGCL').max() - 1:+.1%}"
 
     def by_user(model, metric):
-        return np.mean([entry.arrays[metric] for entry in found.runs[model]], 0)
+        return np.mean([entry.result.arrays[metric] for entry in found.runs[model]], 0)
 
     assert by_user("BPR", "ndcg@10").mean() == pytest.approx(means["BPR"])
     pairs = [(model, metric) for model in ("BPR", "recbole:Pop") for metric in METRICS]
@@ -105,8 +105,8 @@ def test_holms_values_reject_what_his_procedure_does(p_values, level):
 
 
 def test_all_share_one_load_one_split_one_rule_and_one_budget(trials_here, monkeypatch):
-    loads, load = [], TableDataset._load_data
-    monkeypatch.setattr(TableDataset, "_load_data", lambda *args: loads.append(load(*args)))
+    loads, load = [], _Tables._load_data
+    monkeypatch.setattr(_Tables, "_load_data", lambda *args: loads.append(load(*args)))
     settings = QUICK | {"preset": "official", "SGL.preset": "fast", "SGL.ssl_tau": 0.3}
     found = nl.compare(clicks(), models="NLGCL,SGL,NCL,recbole:EASE", seeds=2, trials=3, **settings)
     assert len(loads) == 1
@@ -114,9 +114,9 @@ def test_all_share_one_load_one_split_one_rule_and_one_budget(trials_here, monke
     rule = ("split_seed", "stopping_step", "grace_epochs", "epochs", "valid_users", "valid_metric")
     assert len({tuple(trial.settings[key] for key in rule) for trial in trials_here}) == 1
     for model, runs in found.runs.items():
-        tuned = [t for t in trials_here if t.settings["model"] == model and not t.is_tested]
+        tuned = [t for t in trials_here if t.settings["model"] == model and not t.group]
         assert len(tuned) == 3
-        assert runs[0].settings in [trial.settings for trial in tuned]
+        assert runs[0].config.recorded() in [trial.settings for trial in tuned]
     assert {t.settings["ssl_tau"] for t in trials_here if t.settings["model"] == "SGL"} == {0.3}
 
 

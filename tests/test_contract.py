@@ -5,9 +5,9 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, cut_short, pairs_of, same_weights, write_atomic
-from nlgcl_recbole.models import MODELS
+from nlgcl_recbole.models.registry import our_models
 
-pytestmark = pytest.mark.parametrize("model", MODELS)
+pytestmark = pytest.mark.parametrize("model", our_models())
 
 
 @pytest.mark.parametrize("preset", ["fast", "paper"])

@@ -10,12 +10,12 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import nlgcl_recbole as nl
-from helpers import QUICK, clicks, cut_short, loaded, needs_gpu
-from nlgcl_recbole.data.pairs import pair_columns
+from helpers import QUICK, clicks, cut_short, loaded, needs_gpu, prepared
+from nlgcl_recbole.models import contrast_forms
+from nlgcl_recbole.models.registry import our_models
 from nlgcl_recbole.ops import devices
-from nlgcl_recbole.pipeline.factory import make_trainer
-from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.settings.recbole_config import isolated
+from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.training.isolation import isolated
 from nlgcl_recbole.training.sampler import Batches
 
 _CROSSINGS = {"item", "tolist", "numpy", "cpu", "tensor", "new_tensor", "__bool__", "__float__"}
@@ -81,10 +81,10 @@ def test_the_watch_notices_a_wait(device, wait):
     ids=str,
 )
 def test_neither_sampling_nor_a_step_waits_for_the_device(device, settings):
-    config, (train, _, _) = loaded(clicks(), train_batch_size=300, **device | settings)
+    config, split = prepared(clicks(), train_batch_size=300, **device | settings)
     with isolated(config):
-        trainer = make_trainer(config, train)
-        batches = Batches(trainer.model, pair_columns(train), trainer.settings).epoch(0, 1)
+        trainer = build_trainer(config, split.train)
+        batches = Batches(trainer.model, trainer.settings).epoch(0, 1)
         # The first step sends the graph.
         first = trainer.step(next(batches))
         with no_waiting(device):
@@ -102,7 +102,7 @@ def test_the_loss_and_its_gradient_are_those_of_a_cpu(device, monkeypatch, form,
         torch.manual_seed(1)
         model, batch = nl.NLGCL(config, train).to(config["device"]), train.inter_feat[:size]
         batch["neg_item_id"] = batch["item_id"].flip(0)
-        model.draw = lambda pool, _: pool[None, :40]
+        monkeypatch.setattr(contrast_forms, "draw", lambda pool, *_: pool[None, :40])
         parts = model.calculate_loss(batch.to(config["device"]))
         results.append([torch.stack(parts), *torch.autograd.grad(sum(parts), model.tables)])
         monkeypatch.undo()
@@ -112,9 +112,9 @@ def test_the_loss_and_its_gradient_are_those_of_a_cpu(device, monkeypatch, form,
 @pytest.mark.parametrize("distribution", ["uniform", "popularity"])
 def test_an_epoch_holds_each_pair_once_with_an_unseen_negative(device, distribution):
     negatives = {"distribution": distribution}
-    config, (train, _, _) = loaded(clicks(), train_neg_sample_args=negatives, **device)
-    trainer = make_trainer(config, train)
-    batches, seen = Batches(trainer.model, pair_columns(train), trainer.settings), trainer.seen
+    config, split = prepared(clicks(), train_neg_sample_args=negatives, **device)
+    trainer = build_trainer(config, split.train)
+    batches, seen = Batches(trainer.model, trainer.settings), split.train.matrix
     first, again, second = (
         np.concatenate([np.stack([*b.cpu().numpy().values()]) for b in batches.epoch(0, n)], 1)
         for n in (1, 1, 2)
@@ -130,7 +130,7 @@ def test_it_learns_as_well_as_on_a_cpu(device):
     assert 0.30 < result["test"]["ndcg@10"] < 0.36
 
 
-@pytest.mark.parametrize("model", MODEL_SETTINGS)
+@pytest.mark.parametrize("model", our_models())
 def test_every_model_trains_and_serves(device, model):
     run = nl.train(clicks(), model=model, **QUICK | device)
     assert nl.evaluate(run) == pytest.approx(run.result["test"], abs=0.01)

@@ -11,7 +11,7 @@ import typer
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
 from nlgcl_recbole.cli import app
-from nlgcl_recbole.settings.resolving import keys_of
+from nlgcl_recbole.models.registry import find
 
 CALLS = {
     "compare": partial(nl.compare, models="BPR", seeds=1),
@@ -27,7 +27,7 @@ def keywords(verb):
 @pytest.mark.parametrize("verb", CALLS)
 def test_every_flag_is_a_keyword(verb):
     flags = {option.name for option in typer.main.get_command(app).commands[verb].params}
-    assert "threads" in flags and flags <= keywords(verb) | keys_of("NLGCL")
+    assert "threads" in flags and flags <= keywords(verb) | find("NLGCL").keys
 
 
 @pytest.mark.parametrize("verb", CALLS)

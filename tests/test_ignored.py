@@ -10,7 +10,8 @@ import yaml
 import nlgcl_recbole as nl
 from helpers import FIXTURES, QUICK, clicks, command, same_weights
 from nlgcl_recbole.experiments import runner
-from nlgcl_recbole.settings.resolving import refuse_ignored, resolve
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.settings.unused import refuse_ignored
 
 ONE_STEP = QUICK | {"max_steps": 1}
 IGNORED = [
@@ -52,14 +53,14 @@ def test_a_setting_is_refused_where_it_would_change_nothing(base, key, value):
     ids=str,
 )
 def test_a_presets_own_value_and_a_setting_that_is_read_are_accepted(settings):
-    assert resolve(settings).ignored == []
+    assert resolve(settings).ignored == ()
 
 
 def test_stored_settings_load_and_a_file_of_the_users_own_does_not():
     config = json.loads((FIXTURES / "release-0.2/run/result.json").read_text())["config"]
     stored = config | {"nl_form": "exact", "nl_focus": 0.93}
-    assert resolve(stored).ignored == []
-    assert resolve(stored, {"nl_focus": 0.5}).ignored == ["nl_focus"]
+    assert resolve(stored).ignored == ()
+    assert resolve(stored, {"nl_focus": 0.5}).ignored == ("nl_focus",)
 
     Path("best.yaml").write_text("model: NLGCL\npreset: paper\nseed: 1\nthreads: 1\nnl_focus: 0.5")
     assert nl.train(clicks(), config_files="best.yaml", **ONE_STEP).result["config"]["seed"] == 1
@@ -96,7 +97,7 @@ def test_a_search_needs_one_point_that_reads_a_key(trials_here):
     Path("s.hyper").write_text("nl_focus choice [0.5]\nnl_form choice ['exact','sampled']")
     found = nl.tune(clicks(), params_file="s.hyper", preset="paper", out="t", **ONE_STEP)
     assert len(found.trials) == 2
-    assert resolve(yaml.safe_load(Path("t/best.yaml").read_text())).ignored == []
+    assert resolve(yaml.safe_load(Path("t/best.yaml").read_text())).ignored == ()
 
 
 def test_an_experiment_goes_on_as_release_0_2_began_it(trials_here, monkeypatch):
@@ -106,7 +107,7 @@ def test_an_experiment_goes_on_as_release_0_2_began_it(trials_here, monkeypatch)
         patch.setattr(runner, "refuse_ignored", lambda *_, **__: None)
         nl.compare(clicks(), models="NLGCL", warm_up_step=3, out="c", **settings)
     marker = json.loads(Path("c/experiment.json").read_text())
-    del marker["plan"]["derives_warm_up"], marker["plan"]["config"]["warm_up_step"]
+    del marker["plan"]["is_legacy"], marker["plan"]["config"]["warm_up_step"]
     Path("c/experiment.json").write_text(json.dumps(marker))
 
     for _ in range(2):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from helpers import ROOT, python
-from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
+from nlgcl_recbole.models.registry import our_models
 from nlgcl_recbole.settings.schema import COMMON_SETTINGS
 
 
@@ -94,7 +94,7 @@ def test_the_docs_name_every_setting():
     pages = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     keys = [
         key
-        for schema in (*COMMON_SETTINGS, *MODEL_SETTINGS.values())
+        for schema in (*COMMON_SETTINGS, *(spec.schema for spec in our_models().values()))
         for key in schema.model_fields
     ]
     assert [key for key in keys if not re.search(rf"`(--)?{key}\b", pages)] == []

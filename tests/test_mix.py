@@ -10,11 +10,11 @@ from torch.testing import assert_close
 
 import naive
 import nlgcl_recbole as nl
-from helpers import QUICK, clicks, command, cut_short, loaded, pairs_of, same_weights
-from nlgcl_recbole.models.mix import Layers
+from helpers import QUICK, clicks, command, cut_short, pairs_of, prepared, same_weights
+from nlgcl_recbole.models.mix_fit import Layers, Shortlists
 from nlgcl_recbole.ops.graph import Graph
-from nlgcl_recbole.training.mixing import Shortlists
-from nlgcl_recbole.training.trainer import Trainer
+from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.scoring.evaluator import Evaluator
 
 seeds = st.integers(0, 2**31)
 
@@ -75,18 +75,17 @@ def test_the_mix_gains_on_pairs_that_it_was_not_fitted_to():
 
 
 def test_a_mix_that_scores_much_worse_is_not_taken(monkeypatch):
-    from nlgcl_recbole.data.pairs import pair_matrix
-
-    config, (train, valid, _) = loaded(clicks(users=600, items=300), **QUICK)
+    config, split = prepared(clicks(users=600, items=300), **QUICK)
     torch.manual_seed(0)
-    trainer = Trainer(config, nl.NLGCL(config, train))
-    trainer.fit(train, None)
+    trainer = build_trainer(config, split.train)
+    trainer.fit(None)
     worse = torch.zeros_like(trainer.model.layer_mix)
     worse[1, :, 2] = -15
     monkeypatch.setattr(Shortlists, "improved", lambda *_: worse)
-    score = trainer.validator(pair_matrix(valid))()
+    score = trainer.validator(split.valid.matrix)()
     assert not trainer.model.layer_mix.any()
-    assert score == pytest.approx(trainer.evaluate(pair_matrix(valid), trainer.seen)["ndcg@10"])
+    plain = Evaluator(split.valid.matrix, split.train.matrix, config.training)
+    assert score == pytest.approx(plain.evaluate(trainer.scorer()).metrics["ndcg@10"])
 
 
 @pytest.mark.parametrize("flag", ["refit", "with_valid"])

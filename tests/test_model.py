@@ -1,5 +1,4 @@
 import json
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +9,11 @@ from torch.testing import assert_close
 import naive
 import nlgcl_recbole as nl
 from helpers import FIXTURES, clicks, loaded, needs_gnn
-from nlgcl_recbole.settings.recbole_config import CheckedConfig
-from nlgcl_recbole.settings.resolving import resolve
+from nlgcl_recbole.data.dataset import InteractionsDataset
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.models import contrast_forms
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.settings.recbole_config import RecBoleConfig
 
 OFFICIAL = json.loads((FIXTURES / "official-loss.json").read_text())
 BACKENDS = ["numba", "torch", pytest.param("recbole_gnn", marks=needs_gnn)]
@@ -20,17 +22,10 @@ BACKENDS = ["numba", "torch", pytest.param("recbole_gnn", marks=needs_gnn)]
 def tiny_model(edges=OFFICIAL["edges"], **settings):
     """The graph and the tables of official-loss.json, in float64."""
     tables = [torch.tensor(OFFICIAL[f"{s}_table"], dtype=torch.float64) for s in ("user", "item")]
-    users, items = torch.tensor(edges).T
-    dataset = SimpleNamespace(
-        inter_feat={"user_id": users, "item_id": items},
-        uid_field="user_id",
-        iid_field="item_id",
-        user_num=len(tables[0]),
-        item_num=len(tables[1]),
-        num={"user_id": len(tables[0]), "item_id": len(tables[1])}.get,
-    )
-    values = resolve({"embedding_size": 4, "device": "cpu"} | settings).values
-    model = nl.NLGCL(CheckedConfig(nl.NLGCL, "tiny", values), dataset).double()
+    ids = ([str(code) for code in range(1, len(table))] for table in tables)
+    config = RecBoleConfig(resolve({"embedding_size": 4, "device": "cpu"} | settings), nl.NLGCL)
+    dataset = InteractionsDataset(config, Interactions(*ids, *np.array(edges).T))
+    model = nl.NLGCL(config, dataset).double()
     named = dict(zip(("user_embedding.weight", "item_embedding.weight"), tables, strict=True))
     model.load_state_dict(model.state_dict() | named)
     return model
@@ -58,7 +53,7 @@ def test_the_official_form_is_what_the_authors_code_computes(backend, case):
 @pytest.mark.parametrize("form", ["exact", "sampled", "official"])
 @pytest.mark.parametrize("scope", ["heterogeneous", "entire"])
 @pytest.mark.parametrize(("layers", "groups"), [(1, 1), (2, 1), (3, 2), (3, 3)])
-def test_every_form_follows_its_equations(backend, form, scope, layers, groups):
+def test_every_form_follows_its_equations(backend, form, scope, layers, groups, monkeypatch):
     # Item 7 is left with no edges.
     edges = [edge for edge in OFFICIAL["edges"] if edge[1] != 7]
     triples = torch.tensor([[*edge, 1 + sum(edge) % 7] for edge in edges[2:] + edges[2:5]])
@@ -80,8 +75,8 @@ def test_every_form_follows_its_equations(backend, form, scope, layers, groups):
         require_pow=layers == 3,
     )
     nodes = model.batch(interaction(triples), compact=True).nodes
-    draws, draw = [], model.draw
-    model.draw = lambda *args: draws.append(draw(*args)) or draws[-1]
+    draws, draw = [], contrast_forms.draw
+    monkeypatch.setattr(contrast_forms, "draw", lambda *a: draws.append(draw(*a)) or draws[-1])
     parts = model.calculate_loss(interaction(triples))
     grad = torch.cat(torch.autograd.grad(sum(parts), model.tables))
 
@@ -119,20 +114,14 @@ def test_scores_are_products_of_final_vectors_and_follow_the_weights():
         model.load_state_dict(noise | {"item_exponent": model.item_exponent})
 
 
-def test_a_config_and_weights_stored_by_release_0_1_score_as_they_did():
-    config, (train, _, _) = loaded(clicks())
-    for key in ("nl_focus", "item_exponent", "fitted_mix"):
-        del config.final_config_dict[key]
-    model = nl.NLGCL(config, train)
-    assert list(model.state_dict()) == ["user_embedding.weight", "item_embedding.weight"]
-    layers = naive.layers(model.seen, torch.cat(model.tables), model.settings.n_layers)
-    assert_close(torch.cat(model.forward()), sum(layers) / len(layers))
-
-    for saved in (model, nl.NLGCL(loaded(clicks(), item_exponent=0.1)[0], train)):
-        fresh = nl.NLGCL(loaded(clicks(), item_exponent=0.3)[0], train)
-        fresh.layer_mix.fill_(1)
-        fresh.load_state_dict(saved.state_dict())
-        assert_close(fresh.forward(), saved.forward())
+def test_weights_score_as_they_did_under_a_config_with_another_item_exponent():
+    saved, fresh = (
+        nl.NLGCL(config, train)
+        for config, (train, _, _) in (loaded(clicks(), item_exponent=e) for e in (0.1, 0.3))
+    )
+    fresh.layer_mix.fill_(1)
+    fresh.load_state_dict(saved.state_dict())
+    assert_close(fresh.forward(), saved.forward())
 
 
 def test_the_graph_is_offered_as_recbole_gnn_does():

@@ -57,6 +57,12 @@ def ops(request, monkeypatch):
     return TorchOps() if request.param == "torch" else NumbaOps(1 + 2 * ("3" in request.param))
 
 
+def top_k(ops, queries, items, masked, k):
+    device = torch.device("cuda") if isinstance(ops, OnCuda) else items.device
+    ranker = getattr(ops, "ops", ops).ranker(device, items.numpy(), np.arange(len(items)) > 0)
+    return ranker.top_k(queries.numpy(), masked.sorted_indices(), np.arange(len(queries)), k)
+
+
 def agree(fast, slow, tensors, dtype, looser=1):
     """The twin always runs in float64."""
     inputs = [t.to(dtype).requires_grad_() for t in tensors]
@@ -243,7 +249,7 @@ def test_the_torch_back_end_never_holds_anchors_by_candidates():
     softmax = Softmax(anchors, ones, torch.arange(10_000)[None])
     with Watch():
         TorchOps().contrast(x, y, Positives(anchors, anchors, ones), [softmax], 0.2).backward()
-        TorchOps().top_k(x, y, sp.csr_array((2000, 10_000), dtype=bool), 10)
+        top_k(TorchOps(), x.detach(), y.detach(), sp.csr_array((2000, 10_000), dtype=bool), 10)
     assert 10_000 < largest < 2000 * 10_000 / 8
 
 
@@ -276,7 +282,7 @@ def test_top_k(ops, seed, n_queries, n_items, k):
     order = np.argsort(-scores, axis=1, kind="stable")[:, :k]
     wanted = np.take_along_axis(scores, order, 1)
 
-    ids, best = ops.top_k(queries, items, masked, k)
+    ids, best = top_k(ops, queries, items, masked, k)
     np.testing.assert_array_equal(ids, np.where(np.isinf(wanted), 0, order))
     np.testing.assert_allclose(best, wanted, atol=1e-12)
 
@@ -288,7 +294,7 @@ def test_top_k_breaks_ties_by_the_lower_id(seed, n_items, k):
         torch.randint(-1, 2, (9, 2)).float(),
         torch.randint(-3, 4, (n_items, 2)).float(),
     )
-    ids, _ = NumbaOps(1).top_k(queries, items, sp.csr_array((9, n_items), dtype=bool), k)
+    ids, _ = top_k(NumbaOps(1), queries, items, sp.csr_array((9, n_items), dtype=bool), k)
     order = 1 + np.argsort(-(queries @ items[1:].T).numpy(), axis=1, kind="stable")
     np.testing.assert_array_equal(ids, np.pad(order, ((0, 0), (0, k)))[:, :k])
 

@@ -1,6 +1,8 @@
 """RecBole's and RecBole-GNN's own entry points, after `register()`."""
 
+import re
 import sys
+import zipfile
 from pathlib import Path
 
 import pandas as pd
@@ -48,6 +50,8 @@ def test_a_checkpoint_loads_and_scores_as_it_did(preset):
     assert model.settings.nl_form == {"fast": "sampled"}.get(preset, preset)
     assert Trainer(config, model).evaluate(test, load_best_model=False) == result["test_result"]
     assert full_sort_topk([1, 2], model, test, 5, config["device"])[1].min() > 0
+    pickled = zipfile.ZipFile(file).read(f"{file.stem}/data.pkl")
+    assert re.findall(rb"nlgcl_recbole[\w.]*", pickled) == [b"nlgcl_recbole.models.nlgcl"]
     with pytest.raises(Exception, match="weights_only"):
         # The default from torch 2.6 on.
         torch.load(file, **{} if torch.__version__ >= "2.6" else {"weights_only": True})
@@ -65,20 +69,36 @@ def test_a_stock_trainer_trains_it():
     )
 
 
-def test_sampled_evaluation_and_resuming_work_through_our_trainer():
+def test_sampled_evaluation_works_through_our_trainer():
     from recbole.utils import get_trainer
 
     config = Config("NLGCL", "shop", config_dict=KEYS | {"eval_args": {"mode": "uni50"}})
     train, valid, _ = data_preparation(config, create_dataset(config))
-    first, second = (
-        get_trainer(config["MODEL_TYPE"], "NLGCL")(config, nl.NLGCL(config, train.dataset))
-        for _ in range(2)
-    )
-    assert first.fit(train, valid)[1]["recall@10"] > LEARNED
-    assert first.saved_model_file != second.saved_model_file
-    second.resume_checkpoint(first.saved_model_file)
-    second.fit(train, valid)
-    assert min(second.train_loss_dict, default=6) == first.loop.stopping.best_epoch
+    trainer = get_trainer(config["MODEL_TYPE"], "NLGCL")(config, nl.NLGCL(config, train.dataset))
+    assert trainer.fit(train, valid)[1]["recall@10"] > LEARNED
+
+
+def test_our_trainer_resumes_with_a_checkpoints_weights_optimiser_and_epoch():
+    from recbole.utils import get_trainer
+
+    def trainer(epochs):
+        config["epochs"] = epochs
+        return get_trainer(config["MODEL_TYPE"], "NLGCL")(config, nl.NLGCL(config, train.dataset))
+
+    # With no validation and no average, the checkpoint is the last epoch's own state.
+    config = Config("NLGCL", "shop", config_dict=KEYS | {"average_decay": 0.0, "cl_reg": 0.0})
+    train, _, _ = data_preparation(config, create_dataset(config))
+    runs = []
+    for epochs in (5, 2):
+        torch.manual_seed(0)
+        runs.append(trainer(epochs))
+        runs[-1].fit(train)
+    unbroken, first, resumed = *runs, trainer(5)
+    assert first.saved_model_file != resumed.saved_model_file
+    resumed.resume_checkpoint(first.saved_model_file)
+    resumed.fit(train)
+    assert list(resumed.train_loss_dict) == [2, 3, 4]
+    torch.testing.assert_close(resumed.model.tables, unbroken.model.tables, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("algo", ["exhaustive", "random", "bayes"])
@@ -105,7 +125,11 @@ def test_recboles_own_models_are_untouched_and_run():
 
     nl.register()
     assert get_model("LightGCN").__module__.startswith("recbole.")
-    assert "mrr@10" in run_recbole("LightGCN", "shop", config_dict=KEYS)["test_result"]
+    keys = KEYS | {"epochs": 20, "learning_rate": 0.02}
+    result = run_recbole("LightGCN", "shop", config_dict=keys)["test_result"]
+    # RecBole's own metrics, not our defaults.
+    assert list(result) == ["recall@10", "mrr@10", "ndcg@10", "hit@10", "precision@10"]
+    assert result["recall@10"] > LEARNED
 
 
 def test_a_baseline_is_registered_and_a_stock_trainer_runs_its_work_before_each_epoch():

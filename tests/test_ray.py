@@ -17,7 +17,7 @@ import pytest
 
 import nlgcl_recbole as nl
 from helpers import clicks, command
-from nlgcl_recbole.experiments.workers import require_ray
+from nlgcl_recbole.workers.cluster import require_ray
 
 
 def has_a_current_ray():
@@ -124,6 +124,6 @@ def test_a_search_that_loses_a_node_equals_a_serial_one(cluster):
 
 
 def test_an_old_ray_is_refused_with_the_remedy(monkeypatch):
-    monkeypatch.setattr("nlgcl_recbole.experiments.workers.version", lambda _: "2.6.3")
+    monkeypatch.setattr("nlgcl_recbole.workers.cluster.version", lambda _: "2.6.3")
     done = command("compare", "--ray=auto")
     assert done.code == 2 and "nlgcl-recbole[ray]" in done.err

@@ -82,7 +82,7 @@ def test_a_damaged_foreign_or_newer_folder_gets_a_clear_message(shop, file, harm
 
 def test_two_runs_cannot_write_to_one_folder():
     with (
-        RunFolder("r").claimed(resume=False, overwrite=False),
+        RunFolder(Path("r")).claimed(resume=False, overwrite=False),
         pytest.raises(nl.UserError, match="Another run"),
     ):
         nl.train(clicks(), out="r", overwrite=True)
@@ -113,7 +113,7 @@ def test_a_late_write_error_keeps_the_finished_run(shop, monkeypatch):
     def full(_):
         raise OSError("No space left on device")
 
-    folder = RunFolder(shutil.copytree(shop.path, "r"))
+    folder = RunFolder(shutil.copytree(shop.path, Path("r")))
     monkeypatch.setattr(files.os, "fsync", full)
     with pytest.raises(nl.UserError, match="No space"):
         folder.finish(shop.model, {}, "")

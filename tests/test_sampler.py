@@ -8,9 +8,7 @@ from hypothesis import strategies as st
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, loaded, write_atomic
-from nlgcl_recbole.data.pairs import pair_columns
-from nlgcl_recbole.settings.resolving import check
-from nlgcl_recbole.settings.schema import NegativeSampling, TrainingSettings
+from nlgcl_recbole.settings.schema import NegativeSampling
 from nlgcl_recbole.training.sampler import Batches, UnseenItems
 
 
@@ -41,7 +39,7 @@ def one_epoch(**negatives):
     config, (train, _, _) = loaded(clicks(), train_batch_size=300, train_neg_sample_args=negatives)
     torch.manual_seed(0)
     model = nl.NLGCL(config, train)
-    batches = Batches(model, pair_columns(train), check(TrainingSettings, config.final_config_dict))
+    batches = Batches(model, config.source.training)
     return model, list(batches.epoch(0, 1))
 
 

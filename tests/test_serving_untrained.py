@@ -30,10 +30,11 @@ def run(tmp_path_factory):
 
 
 def test_nothing_that_is_served_depends_on_an_untrained_vector(run):
-    users, items = run.model.user_vectors.copy(), run.model.item_vectors.copy()
+    users, items = run.model.scorer.user_vectors.copy(), run.model.scorer.item_vectors.copy()
     users[[run.users.index(name) + 1 for name in ("late", "later", "lost")]] = 9
     items[run.items.index("fresh") + 1] = 9
-    other = nl.Run(replace(run.model, user_vectors=users, item_vectors=items), run.result, None)
+    scorer = replace(run.model.scorer, user_vectors=users, item_vectors=items)
+    other = nl.Run(replace(run.model, scorer=scorer), run.result, None)
     history = pd.DataFrame(
         {"user": ["late", "lost", "new", "new"], "item": ["i3", "i3", "i3", "fresh"]}
     )

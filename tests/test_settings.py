@@ -8,13 +8,13 @@ import pytest
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, python
 from nlgcl_recbole.cli.keys import parse_keys
+from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.settings import properties
-from nlgcl_recbole.settings.resolving import resolve
 
 
 def test_later_layers_win():
-    assert resolve({"preset": "paper"}).values["n_layers"] == 2
-    assert resolve({"preset": "paper", "dataset": "pinterest"}).values["n_layers"] == 3
+    assert resolve({"preset": "paper"}).recorded()["n_layers"] == 2
+    assert resolve({"preset": "paper", "dataset": "pinterest"}).recorded()["n_layers"] == 3
     Path("a.yaml").write_text("preset: paper\nalpha: 0.1\ncl_temp: 0.3\ncl_reg: 1e-6\n")
     Path("b.yaml").write_text("alpha: 0.2\ncl_temp: 0.4\n")
     clicks().to_csv("c.csv")
@@ -51,6 +51,11 @@ def test_the_published_presets(preset, wanted):
         ("--epochs=1.5", "epochs"),
         ("--epochs", "needs a value"),
         ("--n_layers=1 --nl_groups=2", "cannot exceed"),
+        ("--nl_form=exakt", "exact, sampled, official"),
+        ("--model=XSimGCL --n_layers=2 --layer_cl=3", "layer_cl (3) cannot exceed n_layers (2)"),
+        ("--model=IMPGCN --groups=65", "cannot exceed 64"),
+        ("--model=SGL --drop_ratio=1", "drop_ratio"),
+        ("--model=NCL --ssl_temp=0", "ssl_temp"),
         ("--preset=quick", "fast, official, paper"),
         ("--model=Nope", "NLGCL"),
         ("--metrics=AUC", "ranking metrics"),
@@ -85,17 +90,26 @@ def test_the_api_ignores_argv_and_leaves_the_visible_gpus_alone(monkeypatch):
 def test_use_gpu_false_is_obeyed_where_there_is_one(monkeypatch):
     import torch
 
-    from nlgcl_recbole.settings.recbole_config import CheckedConfig
+    from nlgcl_recbole.pipeline.factory import on_this_machine
 
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     for keys, device in (({}, "cuda:0"), ({"gpu_id": 1}, "cuda:1"), ({"use_gpu": False}, "cpu")):
-        assert str(CheckedConfig(nl.NLGCL, "x", resolve(keys).values)["device"]) == device
+        assert on_this_machine(resolve(keys)).run.device == device
     with pytest.raises(nl.UserError, match="no device cuda:5"):
-        CheckedConfig(nl.NLGCL, "x", resolve({"device": "cuda:5"}).values)
+        on_this_machine(resolve({"device": "cuda:5"}))
 
 
-@pytest.mark.parametrize("words", ["--help", "train --help", "train --epoch 3"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--help",
+        "train --help",
+        "train --epoch 3",
+        "train --cl_temp 0",
+        "train --model SGL --type x",
+    ],
+)
 def test_help_and_a_bad_key_import_nothing_heavy(words):
     code = """
 import atexit, sys
@@ -115,14 +129,14 @@ def test_a_later_layer_beats_an_earlier_shorthand():
         "val_interval": {"rating": "[1,inf)"},
         "use_gpu": False,
     }
-    values = resolve(file, flags).values
+    values = resolve(file, flags).recorded()
     assert [values[f"{side}_inter_num_interval"] for side in ("user", "item")] == [
         "[2,inf)",
         "[16,inf)",
     ]
     assert (values["eval_args"]["order"], values["val_interval"]) == ("RO", flags["val_interval"])
     assert values["min_rating"] is values["device"] is None
-    assert resolve(flags, file).values["user_inter_num_interval"] == "[16,inf)"
+    assert resolve(flags, file).recorded()["user_inter_num_interval"] == "[16,inf)"
 
 
 def test_derived_layers_make_room_for_the_groups_asked_for():

@@ -111,6 +111,6 @@ def test_a_run_that_release_0_2_began_is_not_asked_about_an_outcome():
 def test_a_refitted_run_of_release_0_2_is_found_finished():
     clicks().to_csv("c.csv")
     result = nl.train("c.csv", out="r", refit=True, **QUICK).result
-    del result["plan"]["read_the_old_way"], result["config"]["missing_ids"]
+    del result["plan"]["is_legacy"], result["config"]["missing_ids"]
     Path("r/result.json").write_text(json.dumps(result))
     assert nl.train(out="r", resume=True).result["seconds"] == result["seconds"]

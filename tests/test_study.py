@@ -28,10 +28,10 @@ BRIEF = QUICK | {"epochs": 1}
 )
 def test_a_study_trains_its_variants_and_writes_its_files(name, preset, key, values, trials_here):
     found = nl.study(name, clicks(), preset=preset, out="s", **BRIEF)
-    assert [entry.facts["config"][key] for entry in found.entries] == values
+    assert [entry.result.config[key] for entry in found.entries] == values
     results = pd.read_csv("s/results.csv")
     assert set(results.status) == {"ok"} and set(results.preset) == {preset}
-    last = nl.train(clicks(), **found.entries[-1].facts["config"])
+    last = nl.train(clicks(), **found.entries[-1].result.config)
     assert results["ndcg@20"].iloc[-1] == pytest.approx(last.result["test"]["ndcg@20"], abs=1e-12)
     assert Path(f"s/{name}.png").read_bytes()[1:4] == b"PNG"
     assert Path(f"s/{name}.pdf").read_bytes()[:4] == b"%PDF"
@@ -47,7 +47,7 @@ def test_a_variant_that_the_settings_rule_out_is_named(trials_here):
 def test_uniformity_measures_the_vectors_that_train_gives(trials_here):
     found = nl.study("uniformity", clicks(), models="NLGCL,recbole:Pop", out="s", **BRIEF)
     assert found.results.status.tolist() == ["ok", "failed"]
-    run = nl.train(clicks(), **found.entries[0].facts["config"])
+    run = nl.train(clicks(), **found.entries[0].result.config)
     users, items = (
         dict(zip(ids, vectors / np.linalg.norm(vectors, axis=1, keepdims=True), strict=True))
         for ids, vectors in ((run.users, run.user_vectors), (run.items, run.item_vectors))
@@ -58,7 +58,9 @@ def test_uniformity_measures_the_vectors_that_train_gives(trials_here):
     ]
     assert found.results.alignment[0] == pytest.approx(np.mean(apart), rel=1e-4)
     assert found.results.user_uniformity[0] == pytest.approx(np.log(np.mean(near)), rel=1e-4)
-    assert len(found.entries[0].arrays["angles"]) == 120 and Path("s/uniformity.png").exists()
+    assert (
+        len(found.entries[0].result.arrays["angles"]) == 120 and Path("s/uniformity.png").exists()
+    )
 
 
 def test_sparsitys_groups_add_up_to_the_whole(trials_here):
@@ -73,12 +75,12 @@ def test_sparsitys_groups_add_up_to_the_whole(trials_here):
     assert (users["size"].sum(), items["size"].sum()) == (120, found.data["test"])
     lows = [int(label.split()[0]) for label in items.training_pairs]
     assert len(lows) > 2 and lows == sorted(lows)
-    run = nl.train(uneven, **found.entries[0].facts["config"])
+    run = nl.train(uneven, **found.entries[0].result.config)
     lists, held = run.recommend(exclude="train", k=20), pairs_of(run, "valid")
     lists = lists[[pair not in held for pair in zip(lists.user_id, lists.item_id, strict=True)]]
     lists = lists.groupby("user_id").head(10)
     hits = pairs_of(run, "test") & set(zip(lists.user_id, lists.item_id, strict=True))
-    assert found.entries[0].arrays["found"].sum() == len(hits)
+    assert found.entries[0].result.arrays["found"].sum() == len(hits)
     assert found.results.coverage[0] == lists.item_id.nunique() / 90
     assert whole.coverage["recbole:Pop"] < 0.5 < whole.coverage["NLGCL"] <= 1
 

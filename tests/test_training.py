@@ -8,8 +8,9 @@ import torch
 
 import nlgcl_recbole as nl
 from helpers import QUICK, ROOT, clicks, pairs_of, python, same_weights, write_atomic
-from nlgcl_recbole.settings import rules
-from nlgcl_recbole.settings.resolving import check, resolve
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.settings.rules import Statistics
 from nlgcl_recbole.settings.schema import TrainingSettings
 from nlgcl_recbole.training.stopping import EarlyStopping
 
@@ -64,8 +65,10 @@ def test_test_pairs_have_no_effect_on_the_weights():
 def test_the_test_split_is_scored_once(monkeypatch):
     from nlgcl_recbole.scoring.evaluator import Evaluator
 
-    targets, score = [], Evaluator.score
-    monkeypatch.setattr(Evaluator, "score", lambda e, *a: targets.append(e.target) or score(e, *a))
+    targets, run = [], Evaluator.evaluate
+    monkeypatch.setattr(
+        Evaluator, "evaluate", lambda e, *a, **k: targets.append(e.target) or run(e, *a, **k)
+    )
     test = nl.train(clicks(), **QUICK).model.pairs["test"]
     assert sum(np.array_equal(target.indices, test.indices) for target in targets) == 1
 
@@ -101,8 +104,10 @@ def test_the_saved_model_is_the_best_epochs():
     ],
 )
 def test_patience_is_exact_and_a_tie_is_no_progress(scores, settings, best, last):
-    values = resolve({"stopping_step": 3, "warm_up_step": 0, "min_progress": 0} | settings).values
-    stopping, epoch = EarlyStopping(check(TrainingSettings, values)), 0
+    values = resolve(
+        {"stopping_step": 3, "warm_up_step": 0, "min_progress": 0} | settings
+    ).recorded()
+    stopping, epoch = EarlyStopping(TrainingSettings.check(values)), 0
     while epoch < stopping.last_epoch:
         epoch += 1
         stopping.improves(epoch, scores[epoch - 1])
@@ -133,17 +138,16 @@ def test_the_defaults_get_through_the_dip_that_a_giant_user_causes():
     ],
 )
 def test_the_warm_up_grows_with_giants_and_with_depth(degrees, settings, warm_up):
-    users, values = np.arange(len(degrees)).repeat(degrees), resolve(settings).values
-    rules.settle(values, users, np.arange(len(users)) % 10_000)
-    assert check(TrainingSettings, values).grace == warm_up
+    users = np.arange(len(degrees)).repeat(degrees)
+    train = Interactions([], [], users, np.arange(len(users)) % 10_000)
+    assert resolve(settings).settled(train.statistics).training.grace == warm_up
 
 
 def test_the_defaults_outlast_a_stall_of_four_layers():
     # Validation NDCG@10 on amazon-beauty, at four layers with no fitted mix.
     scores = [482, 504, 511, 514, 514, 513, 509, 507, 507, 507, 510, 514, 516, 519, 522, 527]
-    values = resolve({"n_layers": 4}).values
-    values |= rules.derive(values, 148_766, 22_363, 12_096)
-    stopping = EarlyStopping(check(TrainingSettings, values))
+    config = resolve({"n_layers": 4}).settled(Statistics(148_766, 22_363, 12_096))
+    stopping = EarlyStopping(config.training)
     for epoch, score in enumerate(scores, 1):
         assert epoch <= stopping.last_epoch
         stopping.improves(epoch, score)
@@ -190,13 +194,13 @@ def test_a_training_setting_has_an_effect(settings):
 
 
 def test_the_fast_rule_follows_statistics_and_yields_to_the_user():
-    small = rules.derive(resolve().values, 80_000, 900, 1700)
-    large = rules.derive(resolve().values, 10_000_000, 400_000, 90_000)
+    small = resolve().settled(Statistics(80_000, 900, 1700)).recorded()
+    large = resolve().settled(Statistics(10_000_000, 400_000, 90_000)).recorded()
     assert small["train_batch_size"] < 20_000 < 500_000 < large["train_batch_size"]
     assert small["learning_rate"] < large["learning_rate"]
     config = nl.train(clicks(), learning_rate=0.066, n_layers=2, **QUICK).result["config"]
     assert (config["learning_rate"], config["n_layers"]) == (0.066, 2)
-    assert rules.derive(resolve({"preset": "paper"}).values, 80_000, 900, 1700) == {}
+    assert not resolve({"preset": "paper"}).rules
 
 
 def test_off_a_terminal_progress_is_plain_lines(capsys):

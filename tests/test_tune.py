@@ -10,12 +10,13 @@ import yaml
 
 import nlgcl_recbole as nl
 from helpers import QUICK, ROOT, clicks, command, cut_short, same_weights, write_atomic
-from nlgcl_recbole.data.loading import TableDataset
-from nlgcl_recbole.experiments import auto, spaces, trial
+from nlgcl_recbole.data.loading import _Tables
+from nlgcl_recbole.experiments import trial
+from nlgcl_recbole.models.registry import our_models, resolve
 from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.pipeline import auto, spaces
 from nlgcl_recbole.settings import properties
-from nlgcl_recbole.settings.model_schemas import MODEL_SETTINGS
-from nlgcl_recbole.settings.resolving import resolve
+from nlgcl_recbole.store.result import FitResult
 from nlgcl_recbole.training import initialisation
 
 SCORE = "valid_ndcg@10"
@@ -60,16 +61,15 @@ def test_a_search_is_seeded_and_resumes(algo, trials_here):
     trials_here.clear()
     longer = search(trials=29, out="t").trials.drop(columns="seconds")
     pd.testing.assert_frame_equal(first, longer[:7])
-    assert sum(not asked.is_tested for asked in trials_here) == 22
+    assert sum(not asked.group for asked in trials_here) == 22
 
 
 def test_bayesian_search_learns_where_to_look(trials_here, monkeypatch):
-    def bowl(asked, _):
-        facts = {"score": -abs(asked.settings["alpha"] - 0.8), "capped": False, "seconds": 0}
-        facts |= {"epochs": 1, "best_epoch": 1, "config": asked.settings, "valid": {}, "test": {}}
-        return trial.Outcome(facts)
+    def bowl(_, settings, *__):
+        history = [{"valid": -abs(settings["alpha"] - 0.8)}]
+        return FitResult(history, 1, False, 1, 0, config=settings)
 
-    monkeypatch.setattr(trial, "_run", bowl)
+    monkeypatch.setattr(trial, "run_trial", bowl)
     late = {
         algo: nl.tune(clicks(), algo=algo, trials=60, **space("alpha uniform 0,1"), **QUICK)
         .trials[SCORE][20:]
@@ -107,13 +107,13 @@ def test_the_choice_ignores_the_test_pairs_and_only_the_winner_sees_them(trials_
         found.append(nl.tune("d", trials=3, **QUICK))
     assert found[0].trials[SCORE].tolist() == found[1].trials[SCORE].tolist()
     assert found[0].result["test"] != found[1].result["test"]
-    assert [asked.is_tested for asked in trials_here] == [False, False, False, True] * 2
+    assert [bool(asked.group) for asked in trials_here] == [False, False, False, True] * 2
 
 
 def test_the_data_the_graph_and_the_start_are_prepared_once(trials_here, monkeypatch):
     calls = []
     for owner, name in (
-        (TableDataset, "_load_data"),
+        (_Tables, "_load_data"),
         (Graph, "__init__"),
         (initialisation, "_smooth_rows"),
     ):
@@ -137,7 +137,7 @@ def test_it_tunes_recboles_own_models(trials_here):
 @pytest.mark.parametrize(
     "model",
     [
-        *MODEL_SETTINGS,
+        *our_models(),
         "recbole:SGL",
         *(
             f"recbole:{name}"
@@ -198,8 +198,8 @@ def test_mistakes_stop_it_before_the_data_loads(line, words, message):
 
 
 def test_the_documented_use_of_hyper_tuning_runs(monkeypatch):
-    loads, load = [], TableDataset._load_data
-    monkeypatch.setattr(TableDataset, "_load_data", lambda *args: loads.append(load(*args)))
+    loads, load = [], _Tables._load_data
+    monkeypatch.setattr(_Tables, "_load_data", lambda *args: loads.append(load(*args)))
     clicks().to_csv("clicks.csv")
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tuning.md").read_text(), re.S)
     exec(next(block for block in blocks if "HyperTuning" in block), names := {})
@@ -289,8 +289,8 @@ def test_auto_goes_on_from_its_finished_trials(monkeypatch, finished, flags):
     trials = unbroken.result["plan"]["auto"]["trials"]
     cut_short(monkeypatch, finished, auto=True)
 
-    ran, run_here = [], auto.run_here
-    monkeypatch.setattr(auto, "run_here", lambda *given: ran.append(1) or run_here(*given))
+    ran, attempt = [], auto.attempt
+    monkeypatch.setattr(auto, "attempt", lambda *a, **k: ran.append(1) or attempt(*a, **k))
     assert "--resume" in command("train", "--data=c.csv", "--out=r", "--auto").err
     assert "alpha was" in command("train", "--out=r", "--resume", "--alpha=0.9").err
     assert command("train", "--out=r", "--resume", *flags).code == 0

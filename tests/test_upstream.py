@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import nlgcl_recbole as nl
-from helpers import clicks, command, loaded, needs_gnn, pairs_of, same_weights, write_atomic
-from nlgcl_recbole.pipeline.factory import make_trainer
+from helpers import clicks, command, needs_gnn, pairs_of, prepared, same_weights, write_atomic
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.pipeline.factory import build_trainer
 from nlgcl_recbole.settings import recbole_models
-from nlgcl_recbole.settings.resolving import recorded, resolve
 
 QUIET = {"show_progress": False}
 BY_CHANCE = 0.06
@@ -18,12 +18,11 @@ BY_CHANCE = 0.06
 
 @pytest.mark.parametrize("name", recbole_models.names("recbole"))
 def test_every_general_recommender_has_its_own_defaults_and_a_batch_of_4096(name):
-    values = resolve({"model": f"recbole:{name.lower()}", "preset": "fast"}).values
+    values = resolve({"model": f"recbole:{name.lower()}", "preset": "fast"}).recorded()
     assert (values["model"], values["preset"]) == (f"recbole:{name}", "stock")
     assert (values["train_batch_size"], values["learning_rate"]) == (4096, 0.001)
     assert (values["smooth_start"], values["average_decay"]) == (0, 0)
-    again = recorded(values | {"device": "cpu"})
-    assert recorded(resolve(again).values) == again
+    assert resolve(values).recorded() == values
 
 
 @pytest.mark.parametrize(
@@ -69,10 +68,10 @@ def test_eases_metrics_equal_stock_recboles():
 
 
 def test_the_class_and_the_trainer_are_recboles_own():
-    config, (train, _, _) = loaded(clicks(), model="recbole:NCL")
-    trainer = make_trainer(config, train)
+    config, split = prepared(clicks(), model="recbole:NCL")
+    trainer = build_trainer(config, split.train)
     assert type(trainer.model).__module__ == "recbole.model.general_recommender.ncl"
-    assert type(trainer.stock).__name__ == "NCLTrainer"
+    assert type(trainer.theirs).__name__ == "NCLTrainer"
     assert trainer.model.k == 90
 
 
@@ -104,7 +103,7 @@ def test_a_limit_ends_a_trainer_that_makes_several_passes_an_epoch():
 
 def test_our_recipe_is_reported_as_idle_for_their_models():
     settings = resolve({"model": "recbole:BPR", "smooth_start": 2, "eval_batch_size": 99})
-    assert settings.idle == ["smooth_start"] and settings.values["eval_batch_size"] == 99
+    assert settings.idle == ("smooth_start",) and settings.model.eval_batch_size == 99
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """`nlgcl compare`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from nlgcl_recbole.cli.options import text
 from nlgcl_recbole.errors import UserError
 
 
+@options.taking(options.EXPERIMENT)
 def compare(
     context: typer.Context,
     dataset: options.Dataset = None,
@@ -21,12 +22,9 @@ def compare(
     seeds: Annotated[int | None, text("Runs of each model; 5 by default.", metavar="N")] = None,
     trials: Annotated[int | None, text("First tune each model for N trials.", metavar="N")] = None,
     preset: options.Preset = None,
-    time_limit: options.TimeLimit = None,
-    out: options.Folder = None,
     overwrite: options.StartAgain = False,
-    workers: options.Workers = None,
-    ray: options.Ray = None,
     threads: options.Threads = None,
+    **_: Any,
 ) -> None:
     """Compare models on one split, and write the tables and a report. Run it again to resume.
 

@@ -8,6 +8,7 @@ from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.options import text
 
 
+@options.taking(options.TABLE)
 def evaluate(
     run: options.RunPath,
     data: Annotated[
@@ -21,20 +22,10 @@ def evaluate(
     topk: Annotated[str | None, text("Such as 10,20; or else the run's.")] = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    user_col: options.UserCol = None,
-    item_col: options.ItemCol = None,
-    rating_col: options.RatingCol = None,
-    label_col: options.LabelCol = None,
-    quantity_col: options.QuantityCol = None,
-    missing_ids: options.MissingIds = None,
-    min_rating: options.MinRating = None,
-    encoding: options.Encoding = None,
-    field_separator: options.Separator = None,
+    **table: Any,
 ) -> None:
     """Print a run's full-ranking metrics."""
-    chosen: dict[str, Any] = options.table_options(locals()) | {"metrics": metrics, "topk": topk}
+    chosen: dict[str, Any] = options.given(**table) | {"metrics": metrics, "topk": topk}
     result = nl.evaluate(
         run, data or None, per_user=per_user, overwrite=overwrite, threads=threads, **chosen
     )

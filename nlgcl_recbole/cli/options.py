@@ -1,10 +1,13 @@
 """Options and printing that several verbs share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+Verb = Callable[..., None]
 
 
 def text(help: str, *names: str, metavar: str = "TEXT") -> Any:
@@ -34,46 +37,52 @@ Overwrite = Annotated[
 ]
 Model = Annotated[str | None, text("NLGCL, a baseline such as SGL, or recbole:NAME.")]
 Preset = Annotated[str | None, text("fast (the default), paper or official.")]
-TimeLimit = Annotated[
-    float | None, text("The most seconds for a training.", "--time_limit", metavar="S")
-]
-Folder = Annotated[Path | None, text("The folder to write; a new one in runs/.", metavar="DIR")]
 StartAgain = Annotated[bool, Option("--overwrite", help="Forget the trials in --out.")]
-Workers = Annotated[int | None, text("Trials to run side by side.", metavar="N")]
-Ray = Annotated[str | None, text("Run the trials on this Ray cluster.", metavar="ADDRESS")]
-Columns = Annotated[
-    str | None, text("For a file with no header, such as user,item,_,time.", metavar="NAMES")
-]
-Sheet = Annotated[str | None, text("A workbook's sheet; or else all that fit.", metavar="NAME")]
-MissingIds = Annotated[
-    str | None, text("drop or keep NA among ids that are numbers.", "--missing_ids")
-]
-QuantityCol = Annotated[
-    str | None, text("A column whose negative rows are dropped, or none.", "--quantity_col")
-]
-UserCol = Annotated[str | None, text("The column of user ids.", "--user_col")]
-ItemCol = Annotated[str | None, text("The column of item ids.", "--item_col")]
-RatingCol = Annotated[str | None, text("The column of ratings, or none.", "--rating_col")]
-LabelCol = Annotated[
-    str | None,
-    text("A column whose no is dropped; not:NAME drops its yes; or none.", "--label_col"),
-]
-MinRating = Annotated[
-    float | None, text("The lowest rating that counts.", "--min_rating", metavar="N")
-]
-Encoding = Annotated[str | None, text("A text file's encoding; UTF-8 by default.")]
-Separator = Annotated[str | None, text("A text file's separator.", "--field_separator")]
+
+
+def _flag(name: str, help: str, metavar: str = "TEXT", kind: Any = str) -> Parameter:
+    annotation: Any = Annotated[kind | None, text(help, f"--{name}", metavar=metavar)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+# How to read a list of ids, and a table of pairs.
+ID_LIST = (
+    _flag("columns", "For a file with no header, such as user,item,_,time.", "NAMES"),
+    _flag("sheet", "A workbook's sheet; or else all that fit.", "NAME"),
+    _flag("encoding", "A text file's encoding; UTF-8 by default."),
+    _flag("field_separator", "A text file's separator."),
+    _flag("missing_ids", "drop or keep NA among ids that are numbers."),
+    _flag("item_col", "The column of item ids."),
+)
+TABLE = (
+    *ID_LIST,
+    _flag("user_col", "The column of user ids."),
+    _flag("rating_col", "The column of ratings, or none."),
+    _flag("min_rating", "The lowest rating that counts.", "N", float),
+    _flag("label_col", "A column whose no is dropped; not:NAME drops its yes; or none."),
+    _flag("quantity_col", "A column whose negative rows are dropped, or none."),
+)
+EXPERIMENT = (
+    _flag("time_limit", "The most seconds for a training.", "S", float),
+    _flag("out", "The folder to write; a new one in runs/.", "DIR", Path),
+    _flag("workers", "Trials to run side by side.", "N", int),
+    _flag("ray", "Run the trials on this Ray cluster.", "ADDRESS"),
+)
+
+
+def taking(flags: Sequence[Parameter]) -> Callable[[Verb], Verb]:
+    """Show typer these flags in place of a verb's `**` keywords."""
+
+    def add(verb: Verb) -> Verb:
+        *own, _ = signature(verb).parameters.values()
+        verb.__signature__ = Signature([*own, *flags])  # type: ignore[attr-defined]
+        return verb
+
+    return add
 
 
 def given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
-
-
-def table_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a verb's arguments that say how to read a table."""
-    from nlgcl_recbole.settings.schema import TableSettings
-
-    return given(**{key: arguments.get(key) for key in TableSettings.model_fields})
 
 
 def print_metrics(columns: Mapping[str, Mapping[str, float]]) -> None:

@@ -1,6 +1,6 @@
 """`nlgcl recommend`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -10,6 +10,7 @@ from nlgcl_recbole.cli.id_options import Asked, typed
 from nlgcl_recbole.cli.options import text
 
 
+@options.taking(options.TABLE)
 def recommend(
     run: options.RunPath,
     k: options.K = 10,
@@ -25,17 +26,7 @@ def recommend(
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    user_col: options.UserCol = None,
-    item_col: options.ItemCol = None,
-    rating_col: options.RatingCol = None,
-    label_col: options.LabelCol = None,
-    quantity_col: options.QuantityCol = None,
-    missing_ids: options.MissingIds = None,
-    min_rating: options.MinRating = None,
-    encoding: options.Encoding = None,
-    field_separator: options.Separator = None,
+    **table: Any,
 ) -> None:
     """Write each user's best items: user_id, item_id, rank, score."""
     nl.load(run, threads=threads).recommend(
@@ -48,5 +39,5 @@ def recommend(
         unknown=unknown,
         out=out or "-",
         overwrite=overwrite,
-        **options.table_options(locals()),
+        **options.given(**table),
     )

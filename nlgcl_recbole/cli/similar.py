@@ -1,10 +1,13 @@
 """`nlgcl similar`."""
 
+from typing import Any
+
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.id_options import Asked, typed
 
 
+@options.taking(options.ID_LIST)
 def similar(
     run: options.RunPath,
     items: Asked = None,
@@ -14,12 +17,7 @@ def similar(
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    item_col: options.ItemCol = None,
-    missing_ids: options.MissingIds = None,
-    encoding: options.Encoding = None,
-    field_separator: options.Separator = None,
+    **table: Any,
 ) -> None:
     """Write each item's nearest items: item_id, similar_item_id, rank, score."""
     nl.load(run, threads=threads).similar(
@@ -29,5 +27,5 @@ def similar(
         deny=typed(deny),
         out=out or "-",
         overwrite=overwrite,
-        **options.table_options(locals()),
+        **options.given(**table),
     )

@@ -1,6 +1,6 @@
 """`nlgcl study`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,6 +13,7 @@ from nlgcl_recbole.errors import UserError
 _NAMES = "scope, form, groups, offset, depth, weights, uniformity, sparsity or recipe."
 
 
+@options.taking(options.EXPERIMENT)
 def study(
     context: typer.Context,
     name: Annotated[str, typer.Argument(metavar="NAME", help=_NAMES)],
@@ -21,12 +22,9 @@ def study(
     models: Annotated[str | None, text("For uniformity and sparsity, as in compare.")] = None,
     seeds: Annotated[int | None, text("Runs of each variant; 1 by default.", metavar="N")] = None,
     preset: options.Preset = None,
-    time_limit: options.TimeLimit = None,
-    out: options.Folder = None,
     overwrite: options.StartAgain = False,
-    workers: options.Workers = None,
-    ray: options.Ray = None,
     threads: options.Threads = None,
+    **_: Any,
 ) -> None:
     """Answer one of the paper's questions, with a CSV, figures and a report. It resumes.
 

@@ -1,7 +1,7 @@
 """`nlgcl train`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,6 +11,7 @@ from nlgcl_recbole.cli.keys import arguments_of
 from nlgcl_recbole.cli.options import text
 
 
+@options.taking(options.TABLE)
 def train(
     context: typer.Context,
     dataset: options.Dataset = None,
@@ -30,25 +31,15 @@ def train(
     threads: options.Threads = None,
     device: Annotated[str | None, text("cpu or cuda; cuda if there is one.")] = None,
     seed: Annotated[int | None, text("Seeds the split and the training.", metavar="N")] = None,
-    columns: options.Columns = None,
-    sheet: options.Sheet = None,
-    user_col: options.UserCol = None,
-    item_col: options.ItemCol = None,
-    rating_col: options.RatingCol = None,
     time_col: Annotated[
         str | None, text("The column of times, or DATE,TIME.", "--time_col")
     ] = None,
     time_format: Annotated[str | None, text("Such as '%d/%m/%y %H:%M'.", "--time_format")] = None,
-    label_col: options.LabelCol = None,
-    quantity_col: options.QuantityCol = None,
-    missing_ids: options.MissingIds = None,
-    min_rating: options.MinRating = None,
     min_interactions: Annotated[
         int | None, text("Keep the k-core.", "--min_interactions", metavar="K")
     ] = None,
     split: Annotated[str | None, text("random, or time: hold out the latest pairs.")] = None,
-    encoding: options.Encoding = None,
-    field_separator: options.Separator = None,
+    **_: Any,
 ) -> None:
     """Train and evaluate a model. With no data named, it is ML-100K.
 

@@ -1,6 +1,6 @@
 """`nlgcl tune`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +10,7 @@ from nlgcl_recbole.cli.keys import arguments_of
 from nlgcl_recbole.cli.options import text
 
 
+@options.taking(options.EXPERIMENT)
 def tune(
     context: typer.Context,
     dataset: options.Dataset = None,
@@ -26,12 +27,9 @@ def tune(
         int | None, text("Trials of random or bayes; 20 by default.", metavar="N")
     ] = None,
     preset: options.Preset = None,
-    time_limit: options.TimeLimit = None,
-    out: options.Folder = None,
     overwrite: options.StartAgain = False,
-    workers: options.Workers = None,
-    ray: options.Ray = None,
     threads: options.Threads = None,
+    **_: Any,
 ) -> None:
     """Search a model's settings on validation data, and test the winner. Run it again to resume.
 

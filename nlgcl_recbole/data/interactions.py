@@ -23,6 +23,7 @@ class Interactions:
     item_ids: Sequence[str]
     users: np.ndarray
     items: np.ndarray
+    # Nanoseconds since 1970 where the table holds dates, and otherwise its own numbers.
     times: np.ndarray | None = None
     weights: np.ndarray | None = None
     # Marks each row that repeats an earlier pair; `None` where none is known to.

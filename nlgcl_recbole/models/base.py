@@ -33,12 +33,12 @@ Judge = Callable[[Tensor], Evaluation]
 repair_config()
 
 
-class Footprint(NamedTuple):
-    """What a step holds in memory: `arrays` of a table's size and `width`, and the graph."""
+class StepMemory(NamedTuple):
+    """What a step holds beside the graph: `arrays` with a row of `width` for each node."""
 
     width: int
     arrays: int
-    bytes_a_pair: int = 70
+    bytes_a_pair: int = 0
     # The candidates in one draw, and the anchors that share it.
     draws: tuple[int, int] | None = None
 
@@ -87,9 +87,9 @@ class GeneralGraphRecommender(GeneralRecommender):
         self._vectors: tuple[Any, tuple[Tensor, Tensor]] | None = None
 
     @classmethod
-    def footprint(cls, settings: Any) -> Footprint:
+    def step_memory(cls, settings: Any) -> StepMemory:
         layers = getattr(settings, "n_layers", 0)
-        return Footprint(settings.embedding_size, cls.arrays_a_layer * layers)
+        return StepMemory(settings.embedding_size, cls.arrays_a_layer * layers)
 
     @cached_property
     def edge_index(self) -> Tensor:

@@ -4,12 +4,12 @@ Below, `s(a, b) = cos(a, b) / τ`, and `uᵍ` is the user's row of layer `g`. `L
 users and items swapped.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.models.base import Footprint
 from nlgcl_recbole.models.batch import Batch, draw, tally
-from nlgcl_recbole.models.nlgcl_settings import NLGCLSettings
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Ops, Positives, Softmax
@@ -29,11 +29,13 @@ class ContrastForm:
 
     # `False` propagates to every node, not only to the batch's.
     compact: bool | None = None
+    # For the estimate of memory: what it holds for each training pair, and whether it draws.
+    bytes_a_pair, draws = 0, False
 
     def __init_subclass__(cls) -> None:
         FORMS[cls.__name__.lower()] = cls
 
-    def __init__(self, settings: NLGCLSettings, graph: Graph, batch: Batch, scores: Tensor) -> None:
+    def __init__(self, settings: Any, graph: Graph, batch: Batch, scores: Tensor) -> None:
         self.settings, self.graph, self.batch = settings, graph, batch
         self.n_rows = graph.n_nodes if batch.nodes is None else len(batch.nodes)
         self.shares, self.side_weights = self.pair_shares(scores), self.weights()
@@ -82,10 +84,6 @@ class ContrastForm:
         ]
         return ops.contrast(lower, upper, self.pairs, softmaxes, self.settings.cl_temp)
 
-    @staticmethod
-    def footprint(settings: NLGCLSettings, of_model: Footprint) -> Footprint:
-        return of_model
-
 
 class Exact(ContrastForm):
     """The paper's equations, as a mean over the batch's distinct users.
@@ -93,7 +91,7 @@ class Exact(ContrastForm):
     L_user = −mean_{i∈N(u)} s(uᵍ, iᵍ⁺¹) + log Σ_{c∈scope} exp s(uᵍ, cᵍ⁺¹)
     """
 
-    compact = False
+    compact, bytes_a_pair = False, 150
 
     def anchor_shares(self, of_its_pairs: Tensor) -> Tensor:
         return of_its_pairs.sign() / of_its_pairs.sign().sum()
@@ -114,16 +112,14 @@ class Exact(ContrastForm):
         nodes = torch.arange(self.graph.n_nodes, device=self.shares.device)
         return nodes[1 : self.graph.n_users], nodes[self.graph.n_users + 1 :]
 
-    @staticmethod
-    def footprint(settings: NLGCLSettings, of_model: Footprint) -> Footprint:
-        return of_model._replace(bytes_a_pair=of_model.bytes_a_pair + 150)
-
 
 class Sampled(ContrastForm):
     """An estimate of the exact form, as a mean over the batch's pairs.
 
     L_user = −s(uᵍ, iᵍ⁺¹) + log Σ_{c∈draw} exp s(uᵍ, cᵍ⁺¹)
     """
+
+    draws = True
 
     def pair_shares(self, scores: Tensor) -> Tensor:
         """With `nl_focus`, pairs that the model finds unlikely count less."""
@@ -134,10 +130,6 @@ class Sampled(ContrastForm):
     def candidates(self, pool: Tensor, n_anchors: int) -> tuple[Tensor, None]:
         settings = self.settings
         return draw(pool, n_anchors, settings.nl_candidates, settings.nl_anchors_per_draw), None
-
-    @staticmethod
-    def footprint(settings: NLGCLSettings, of_model: Footprint) -> Footprint:
-        return of_model._replace(draws=(settings.nl_candidates, settings.nl_anchors_per_draw))
 
 
 class Official(ContrastForm):

@@ -5,7 +5,7 @@ from itertools import pairwise
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from nlgcl_recbole.models.base import Footprint, bpr
+from nlgcl_recbole.models.base import StepMemory, bpr
 from nlgcl_recbole.models.contrast_forms import FORMS
 from nlgcl_recbole.models.mix import LayerMixRecommender
 from nlgcl_recbole.models.nlgcl_settings import NLGCLSettings
@@ -40,5 +40,7 @@ class NLGCL(LayerMixRecommender):
         return ranking, penalty, contrast
 
     @classmethod
-    def footprint(cls, settings: NLGCLSettings) -> Footprint:
-        return FORMS[settings.nl_form].footprint(settings, super().footprint(settings))
+    def step_memory(cls, settings: NLGCLSettings) -> StepMemory:
+        form = FORMS[settings.nl_form]
+        draws = (settings.nl_candidates, settings.nl_anchors_per_draw) if form.draws else None
+        return super().step_memory(settings)._replace(bytes_a_pair=form.bytes_a_pair, draws=draws)

@@ -37,7 +37,7 @@ def evaluate(
 ) -> dict[str, float]:
     """Full-ranking metrics, with every other pair that the run holds masked.
 
-    `per_user` names a file for each user's own figures. `options` say how to read `data`.
+    `per_user` names a file for each user's own metrics. `options` say how to read `data`.
     """
     threads = arguments.threads(threads)
     output = None if per_user is None else Output("per_user", per_user, USER_METRICS, overwrite)

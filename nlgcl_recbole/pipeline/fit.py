@@ -15,7 +15,7 @@ from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.factory import build_trainer, on_this_machine
 from nlgcl_recbole.scoring.evaluator import Evaluation, Evaluator
-from nlgcl_recbole.scoring.scorer import Scorer
+from nlgcl_recbole.scoring.scorer import Scorer, VectorScorer
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.store.result import Arrays, Failure, FitResult
 from nlgcl_recbole.training.base import BaseTrainer
@@ -87,7 +87,9 @@ def _tested(
     validated = None
     if valid.nnz:
         validated = Evaluator(valid, train, config.training, depth=depth).evaluate(scorer)
-    tested = Evaluator(test, train + valid, config.training).evaluate(scorer, reuse=validated)
+    # Among the tied scores of a model with no vectors, a short list is not the start of a long one.
+    reuse = validated if isinstance(scorer, VectorScorer) else None
+    tested = Evaluator(test, train + valid, config.training).evaluate(scorer, reuse)
     return replace(
         result,
         valid=validated.metrics if validated else {},

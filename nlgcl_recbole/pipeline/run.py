@@ -1,5 +1,6 @@
 """One run from its tables to its folder: prepare, perhaps search, fit, perhaps fit again, save."""
 
+import math
 import time
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from nlgcl_recbole.store.folder import FORMAT_VERSION
 from nlgcl_recbole.store.plan import Plan
 from nlgcl_recbole.store.result import Arrays, FitResult
 from nlgcl_recbole.store.run_folder import Progress, RunFolder
-from nlgcl_recbole.store.saved_model import RuledOut, SavedModel
+from nlgcl_recbole.store.saved_model import SavedModel
 from nlgcl_recbole.training.memory import require_room
 
 _SHOWN = {"train_batch_size": "batch", "learning_rate": "rate", "n_layers": "layers"}
@@ -31,7 +32,7 @@ _RESULT_KEYS = "valid", "test", "epochs", "best_epoch", "capped", "steps", "step
 
 
 class Stages(NamedTuple):
-    """Optional stages. Under `refit` or `with_valid`, a second training makes the saved model."""
+    """The optional stages that the user asked for."""
 
     auto: bool
     refit: bool
@@ -46,54 +47,46 @@ def run(
     earlier: Progress | None,
     started: float,
 ) -> Run:
-    clock, keeps_steps = time.perf_counter, "train_batch_size" in config.rules
-    config = on_this_machine(_as_begun(config, earlier.plan) if earlier else config)
-    began, begun = clock(), earlier and earlier.plan
-    is_legacy = folder and begun and begun.is_legacy and folder.model.exists()
-    data = prepare(source, config, begun, folder.read_model() if folder and is_legacy else None)
-    split, seconds = data.split, {"load": clock() - began}
-    config = config.settled(split.train.statistics)
-    _say(config, f"Split: {counted(split.sizes)}")
-    if stages.with_valid and not len(split.valid):
-        raise UserError("--with_valid needs validation pairs, and this split has none.")
-    if fits_twice := stages.refit or stages.with_valid:
-        require_room(config, split.train.matrix.shape, data.summary["pairs"])
+    keeps_steps = "train_batch_size" in config.rules
+    begun = earlier.plan if earlier else None
+    config = on_this_machine(_as_begun(config, begun) if begun else config)
 
+    began = time.perf_counter()
+    needs_model = begun and begun.is_legacy and folder and folder.model.exists()
+    data = prepare(source, config, begun, folder.read_model() if folder and needs_model else None)
+    seconds = {"load": time.perf_counter() - began}
+    config = config.settled(data.split.train.statistics)
     plan = _plan(config, source, data, stages, begun)
-    if plan.auto is not None and "chosen" not in plan.auto:
-        began = clock()
-        config, plan = _search(config, split, plan, folder)
-        seconds["search"] = clock() - began
+    _say(config, f"Split: {counted(data.split.sizes)}")
+    if plan.with_valid and not len(data.split.valid):
+        raise UserError("--with_valid needs validation pairs, and this split has none.")
+    if plan.fits_twice:
+        require_room(config, data.split.train.matrix.shape, data.summary["pairs"])
+
+    if plan.auto and "chosen" not in plan.auto:
+        began = time.perf_counter()
+        config, plan = _search(config, data.split, plan, folder)
+        seconds["search"] = time.perf_counter() - began
     _say(config, _headline(config))
     if folder and earlier and earlier.is_finished:
         _say(config, f"{folder.path} is finished already.")
         return load(folder.path)
 
     progress = (earlier or Progress(plan))._replace(plan=plan)
-    fit_saving = partial(_fit, folder=folder, ruled_out=data.ruled_out)
-    fits = []
-    if not (held_out := progress.held_out):
-        held_out, model = fit_saving(config, split, progress)
-        fits.append(held_out)
-        if fits_twice and folder and config.spec.is_ours:
-            folder.write_model_so_far(model)
-        progress = Progress(plan, held_out)
-    result = {key: held_out.metadata()[key] for key in _RESULT_KEYS} | dict(held_out.fitted)
-    if fits_twice:
-        model = None  # type: ignore[assignment]
-        more = split.for_refit(keeps_test=stages.with_valid)
-        config = _for_refit(config, held_out, split, more, keeps_steps)
-        _say(config, f"Refitting on {len(more.train):,} pairs for {held_out.best_epoch} epochs")
-        again, model = fit_saving(config, more, progress)
-        fits.append(again)
-        result |= {"test_with_valid": again.test} if stages.with_valid else {}
-
-    seconds["train"] = sum(one.train_seconds for one in fits)
-    seconds["evaluate"] = sum(one.test_seconds for one in fits)
-    result = {"format_version": FORMAT_VERSION, **result, "refit": stages.refit} | {
-        "metrics_from": "the held-out run, before the refit" if fits_twice else "this model",
+    fits, model = _fit_once_or_twice(config, data, progress, folder, keeps_steps)
+    seconds["train"] = sum(result.train_seconds for result in fits)
+    seconds["evaluate"] = sum(result.test_seconds for result in fits)
+    held_out = replace(fits[0], config=plan.config)
+    tested_again = fits[-1].test if plan.with_valid else {}
+    whose = "the held-out run, before the refit" if plan.fits_twice else "this model"
+    result = {
+        "format_version": FORMAT_VERSION,
+        **{key: held_out.metadata()[key] for key in (*_RESULT_KEYS, *held_out.fitted)},
+        **({"test_with_valid": tested_again} if tested_again else {}),
+        "refit": plan.refit,
+        "metrics_from": whose,
         "data": data.summary,
-        "seconds": seconds | {"total": clock() - started},
+        "seconds": seconds | {"total": time.perf_counter() - started},
         "peak_mib": memory.peak_mib(),
         "config": plan.config,
         "plan": {key: value for key, value in vars(plan).items() if key != "config"},
@@ -101,7 +94,7 @@ def run(
     if folder:
         from nlgcl_recbole.reports.run import run_report
 
-        folder.finish(model, result, run_report(result))
+        folder.finish(model, result, run_report(held_out, data.summary, whose, tested_again))
     return Run(model, result, folder.path if folder else None, config.run.threads)
 
 
@@ -165,29 +158,41 @@ def _search(
     return config.changed(**chosen), replace(plan, **changes, auto=auto)
 
 
-def _fit(
+def _fit_once_or_twice(
     config: RunConfig,
-    split: Split,
+    data: Prepared,
     progress: Progress,
     folder: RunFolder | None,
-    ruled_out: RuledOut,
-) -> tuple[FitResult, SavedModel]:
-    def saved(scorer: VectorScorer | None, weights: Arrays) -> SavedModel:
-        ids = split.train.user_ids, split.train.item_ids
-        return SavedModel(*ids, scorer, split.pairs, ruled_out, weights, progress.plan.config)
+    keeps_steps: bool,
+) -> tuple[list[FitResult], SavedModel]:
+    """The held-out training; then any second one, with the epochs that validation chose."""
+    plan, shown = progress.plan, config.run.show_progress
 
-    shown, fitted = config.run.show_progress, progress.held_out.fitted if progress.held_out else {}
-    watch = partial(checkpointing, folder, progress, saved, shown) if folder else None
-    result = fit(config, split, serves=True, fitted=fitted, watch=watch)
-    return replace(result, scorer=None, weights={}), saved(result.scorer, result.weights)
+    def fit_on(split: Split, config: RunConfig, at: Progress) -> tuple[FitResult, SavedModel]:
+        def saved(scorer: VectorScorer | None, weights: Arrays) -> SavedModel:
+            ids = split.train.user_ids, split.train.item_ids
+            return SavedModel(*ids, scorer, split.pairs, data.ruled_out, weights, plan.config)
 
+        watch = partial(checkpointing, folder, at, saved, shown) if folder else None
+        fitted = at.held_out.fitted if at.held_out else {}
+        result = fit(config, split, serves=True, fitted=fitted, watch=watch)
+        return replace(result, scorer=None, weights={}), saved(result.scorer, result.weights)
 
-def _for_refit(
-    config: RunConfig, held_out: FitResult, split: Split, more: Split, keeps_steps: bool
-) -> RunConfig:
-    """The epochs that validation chose. A derived batch grows, so that an epoch keeps its steps."""
-    size = config.training.train_batch_size
+    if progress.held_out:
+        first = replace(progress.held_out, train_seconds=0.0, test_seconds=0.0)
+    else:
+        first, model = fit_on(data.split, config, progress)
+        if not plan.fits_twice:
+            return [first], model
+        if folder and config.spec.is_ours:
+            folder.write_model_so_far(model)
+        del model
+        progress = Progress(plan, first)
+    more, size = data.split.for_refit(keeps_test=plan.with_valid), config.training.train_batch_size
     if keeps_steps:
-        steps_an_epoch = -(-len(split.train) // size)
-        size = -(-len(more.train) // steps_an_epoch)
-    return config.changed(epochs=held_out.best_epoch, train_batch_size=size)
+        # A derived batch grows with the pairs, so that an epoch has as many steps as before.
+        size = math.ceil(len(more.train) / math.ceil(len(data.split.train) / size))
+    _say(config, f"Refitting on {len(more.train):,} pairs for {first.best_epoch} epochs")
+    config = config.changed(epochs=first.best_epoch, train_batch_size=size)
+    second, model = fit_on(more, config, progress)
+    return [first, second], model

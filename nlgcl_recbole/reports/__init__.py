@@ -1,1 +1,1 @@
-"""Tables, figures and self-contained pages."""
+"""Tables, plots and self-contained pages."""

@@ -10,9 +10,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from nlgcl_recbole import __version__
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.store import files
+from nlgcl_recbole.version import __version__
 
 FORMAT_VERSION = 1
 

@@ -31,6 +31,11 @@ class Plan:
     # The `trials` of `--auto` and, once its search has ended, the settings `chosen`.
     auto: Mapping[str, Any] | None = None
 
+    @property
+    def fits_twice(self) -> bool:
+        """Whether a second training, on more pairs, makes the model that is saved."""
+        return self.refit or self.with_valid
+
     def refuse_changes(self, now: "Plan") -> None:
         old, new = ({**p.config, "refit": p.refit, "with_valid": p.with_valid} for p in (self, now))
         changes = [

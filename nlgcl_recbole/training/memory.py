@@ -8,7 +8,7 @@ from nlgcl_recbole.settings.config import RunConfig
 
 def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> float:
     """Beyond the libraries and the loaded data. `docs/own-data.md` checks it against runs."""
-    width, arrays, bytes_a_pair, draws = config.spec.load().footprint(config.model)
+    width, arrays, bytes_a_pair, draws = config.spec.load().step_memory(config.model)
     settings, threads = config.training, config.run.threads or 1
     portable = config.run.backend != "numba"
     # Weights, two moments, the average and the best; then each layer with its gradients.
@@ -17,7 +17,7 @@ def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> flo
     candidates, anchors = draws or (0, 1)
     runs = min(batch, max(users, items)) / anchors + threads
     drawn = 4 * candidates * (runs * width + 64 * threads)
-    edges = (bytes_a_pair + 60 * portable) * pairs
+    edges = (70 + bytes_a_pair + 60 * portable) * pairs
     if config.run.backend == "recbole_gnn":
         edges += 16 * width * pairs
     ranks = 12 * users * max(settings.topk)

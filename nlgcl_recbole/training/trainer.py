@@ -25,7 +25,7 @@ from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.stopping import DivergenceGuard
 
-# Reading a loss makes the host wait for a GPU, so there it is done between runs of steps.
+# Reading a loss makes the CPU wait for a GPU, so there it is done between runs of steps.
 _STEPS_A_READING = 16
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.models.base import Footprint, GeneralGraphRecommender
+from nlgcl_recbole.models.base import GeneralGraphRecommender, StepMemory
 from nlgcl_recbole.models.batch import Batch, distinct, draw
 from nlgcl_recbole.ops.interface import Positives, Softmax
 
@@ -32,9 +32,9 @@ class ContrastiveRecommender(GeneralGraphRecommender):
     """
 
     @classmethod
-    def footprint(cls, settings: Any) -> Footprint:
+    def step_memory(cls, settings: Any) -> StepMemory:
         draws = settings.cl_candidates and (settings.cl_candidates, ANCHORS_PER_DRAW)
-        return super().footprint(settings)._replace(draws=draws)
+        return super().step_memory(settings)._replace(draws=draws)
 
     def all_nodes(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Every user and every item; or in a compact batch, those that it holds."""

@@ -10,7 +10,7 @@ from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, normalize
 
-from nlgcl_recbole.models.base import Footprint, GeneralGraphRecommender
+from nlgcl_recbole.models.base import GeneralGraphRecommender, StepMemory
 from nlgcl_recbole.models.baselines.corruption import dropped_entries
 
 
@@ -36,9 +36,9 @@ class NGCF(GeneralGraphRecommender):
         )
 
     @classmethod
-    def footprint(cls, settings: Any) -> Footprint:
+    def step_memory(cls, settings: Any) -> StepMemory:
         widths = settings.hidden_size_list
-        return Footprint(max(settings.embedding_size, *widths), cls.arrays_a_layer * len(widths))
+        return StepMemory(max(settings.embedding_size, *widths), cls.arrays_a_layer * len(widths))
 
     def _affine(self, inputs: int, outputs: int) -> nn.Linear:
         affine = nn.Linear(inputs, outputs)

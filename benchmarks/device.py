@@ -97,7 +97,7 @@ def _repeated(step: Callable[[], Any], device: str, deterministic: bool) -> Call
 def _step_seconds(data: Path, device: str, preset: str, reproducible: bool) -> Figures:
     """Both sides sample on the device. The plain side never pays for deterministic kernels."""
     with _training(data, device=device, preset=preset, reproducibility=False) as trainer:
-        batches = Batches(trainer.model, trainer.settings)
+        batches = Batches(trainer.model, trainer.train, trainer.settings)
         endless = chain.from_iterable(batches.epoch(0, number) for number in count())
         calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, reproducible)}
         if preset == "official":

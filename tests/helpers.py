@@ -105,7 +105,7 @@ def loaded(data, **settings):
 def cut_short(monkeypatch, saves, **settings):
     """Train into `r`, saving after every epoch, until that many saves are done."""
     import nlgcl_recbole as nl
-    from nlgcl_recbole.pipeline import resume
+    from nlgcl_recbole.pipeline import checkpointing
     from nlgcl_recbole.store.run_folder import RunFolder
 
     write, done = RunFolder.write_progress, []
@@ -116,6 +116,6 @@ def cut_short(monkeypatch, saves, **settings):
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(resume, "_WORK_A_SAVE", 0)
+        patch.setattr(checkpointing, "_WORK_A_SAVE", 0)
         patch.setattr(RunFolder, "write_progress", write_then_stop)
         nl.train("c.csv", out="r", **QUICK | settings)

@@ -84,7 +84,7 @@ def test_neither_sampling_nor_a_step_waits_for_the_device(device, settings):
     config, split = prepared(clicks(), train_batch_size=300, **device | settings)
     with isolated(config):
         trainer = build_trainer(config, split.train)
-        batches = Batches(trainer.model, trainer.settings).epoch(0, 1)
+        batches = Batches(trainer.model, trainer.train, trainer.settings).epoch(0, 1)
         # The first step sends the graph.
         first = trainer.step(next(batches))
         with no_waiting(device):
@@ -114,7 +114,7 @@ def test_an_epoch_holds_each_pair_once_with_an_unseen_negative(device, distribut
     negatives = {"distribution": distribution}
     config, split = prepared(clicks(), train_neg_sample_args=negatives, **device)
     trainer = build_trainer(config, split.train)
-    batches, seen = Batches(trainer.model, trainer.settings), split.train.matrix
+    batches, seen = Batches(trainer.model, trainer.train, trainer.settings), split.train.matrix
     first, again, second = (
         np.concatenate([np.stack([*b.cpu().numpy().values()]) for b in batches.epoch(0, n)], 1)
         for n in (1, 1, 2)

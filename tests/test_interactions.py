@@ -1,5 +1,6 @@
 """The plain types between the tables and the model."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from nlgcl_recbole.data.loading import load
 from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline.preflight import locate
 from nlgcl_recbole.settings.rules import Statistics
+from nlgcl_recbole.settings.schema import RANKING_METRICS, sign_of
 
 
 def log_and_interactions(seed, **settings):
@@ -58,3 +60,24 @@ def test_settling_leaves_a_config_as_it_was_and_spares_a_changed_key():
     assert (settled.model.n_layers, config.settled(data).model.n_layers) == (2, 3)
     with pytest.raises(pydantic.ValidationError, match="frozen"):
         config.training.epochs = 1
+
+
+@pytest.mark.parametrize("model", ["NLGCL", "SimGCL", "recbole:BPR"])
+def test_a_config_can_be_pickled(model):
+    config = resolve({"model": model})
+    assert pickle.loads(pickle.dumps(config)) == config
+
+
+def test_a_new_form_inherits_its_parents_rules(monkeypatch):
+    from nlgcl_recbole.models import contrast_forms
+
+    monkeypatch.setattr(contrast_forms, "FORMS", dict(contrast_forms.FORMS))
+    type("Mine", (contrast_forms.Official,), {})
+    config = resolve({"nl_form": "mine", "n_layers": 3, "nl_focus": 0.5})
+    assert (config.model.groups, config.ignored) == (3, ("nl_focus",))
+
+
+def test_the_metrics_where_less_is_better_are_recboles():
+    from recbole.evaluator import smaller_metrics
+
+    assert all((sign_of(name) < 0) == (name.lower() in smaller_metrics) for name in RANKING_METRICS)

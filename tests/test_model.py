@@ -114,10 +114,11 @@ def test_scores_are_products_of_final_vectors_and_follow_the_weights():
         model.load_state_dict(noise | {"item_exponent": model.item_exponent})
 
 
-def test_weights_score_as_they_did_under_a_config_with_another_item_exponent():
+@pytest.mark.parametrize("then", [{"item_exponent": 0.1}, {"preset": "paper", "n_layers": 3}])
+def test_weights_score_as_they_did_under_another_config(then):
     saved, fresh = (
         nl.NLGCL(config, train)
-        for config, (train, _, _) in (loaded(clicks(), item_exponent=e) for e in (0.1, 0.3))
+        for config, (train, _, _) in (loaded(clicks(), **s) for s in (then, {"item_exponent": 0.3}))
     )
     fresh.layer_mix.fill_(1)
     fresh.load_state_dict(saved.state_dict())

@@ -1,5 +1,6 @@
 """RecBole's and RecBole-GNN's own entry points, after `register()`."""
 
+import pickle
 import re
 import sys
 import zipfile
@@ -178,6 +179,43 @@ def test_a_subclass_gets_our_dataset_and_trainer():
     config = Config(Mine, "shop", config_dict=KEYS)
     assert len(create_dataset(config)) == len(clicks())
     assert get_trainer(config["MODEL_TYPE"], "Mine") is get_trainer(config["MODEL_TYPE"], "NLGCL")
+
+
+def test_our_trainer_learns_from_the_pairs_that_it_is_given():
+    from recbole.utils import get_trainer
+
+    config = Config("NLGCL", "shop", config_dict=KEYS | {"epochs": 1, "train_batch_size": 10})
+    whole = create_dataset(config)
+    train, _, _ = data_preparation(config, whole)
+    trainer = get_trainer(config["MODEL_TYPE"], "NLGCL")(config, nl.NLGCL(config, whole))
+    trainer.fit(train, saved=False)
+    assert trainer.loop.steps == len(train.dataset) / 10 < len(whole) / 10
+
+
+def test_a_subclass_is_validated_on_its_own_forward():
+    from recbole.utils import get_trainer
+
+    class Reversed(nl.NLGCL):
+        def forward(self):
+            users, items = super().forward()
+            return -users, items
+
+    config = Config(Reversed, "shop", config_dict=KEYS | {"fitted_mix": False})
+    train, valid, _ = data_preparation(config, create_dataset(config))
+    trainer = get_trainer(config["MODEL_TYPE"], "Reversed")(config, Reversed(config, train.dataset))
+    score, _ = trainer.fit(train, valid, saved=False)
+    assert trainer.loop.stopping.best_score == pytest.approx(score, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["NLGCL", "XSimGCL"])
+def test_a_config_and_a_model_survive_pickling(name):
+    config = Config(name, "shop", config_dict=KEYS)
+    models = []
+    for one in (pickle.loads(pickle.dumps(config)), config):
+        train, _, _ = data_preparation(one, create_dataset(one))
+        models.append(get_model(name)(one, train.dataset))
+    assert pickle.loads(pickle.dumps(models[0])).settings == models[1].settings
+    assert models[1].settings.n_layers == 3
 
 
 def test_training_goes_on_from_loaded_weights():

@@ -39,7 +39,7 @@ def one_epoch(**negatives):
     config, (train, _, _) = loaded(clicks(), train_batch_size=300, train_neg_sample_args=negatives)
     torch.manual_seed(0)
     model = nl.NLGCL(config, train)
-    batches = Batches(model, config.source.training)
+    batches = Batches(model, model.interactions, config.source.training)
     return model, list(batches.epoch(0, 1))
 
 

@@ -46,6 +46,15 @@ def test_an_unfinished_run_ends_as_its_own_release_ended_it(capsys):
     assert_frame_equal(pd.DataFrame(run.result["history"])[wanted.columns], wanted, rtol=1e-3)
 
 
+def test_a_run_that_was_given_eval_args_resumes():
+    """Its `config` spells the ranking mode out, and its `given` does not."""
+    shutil.copytree(STORED / "run", "r")
+    result = json.loads(Path("r/result.json").read_text())
+    result["plan"]["given"]["eval_args"] = result["config"]["eval_args"] | {"mode": "full"}
+    Path("r/result.json").write_text(json.dumps(result))
+    assert nl.train(SHOP, out="r", resume=True).result == result
+
+
 def test_a_comparison_reuses_every_trial(trials_here):
     shutil.copytree(STORED / "comparison", "c")
     models = "NLGCL,SimGCL,recbole:BPR"

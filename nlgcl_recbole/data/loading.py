@@ -22,14 +22,14 @@ _FIELD_KEYS = {
     "rating": "RATING_FIELD",
     "time": "TIME_FIELD",
 }
-_STOCK_FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "time": "timestamp"}
+_USUAL_FIELDS = {"user": "user_id", "item": "item_id", "rating": "rating", "time": "timestamp"}
 
 
 def table_settings(settings: DataSettings) -> TableSettings:
     """RecBole's `ITEM_ID_FIELD` and its kin name a column, just as `item_col` does."""
     values = settings.model_dump()
     for role, key in _FIELD_KEYS.items():
-        if values[key] != _STOCK_FIELDS[role]:
+        if values[key] != _USUAL_FIELDS[role]:
             values[f"{role}_col"] = values[f"{role}_col"] or values[key]
     return TableSettings.check(values)
 
@@ -144,7 +144,8 @@ class _Tables(PairDataset):
         """Those of `rows` whose user and item the k-core has kept, repeats included."""
         user_ids, users = self._coded(rows, self.uid_field, self.user_feat)
         item_ids, items = self._coded(rows, self.iid_field, self.item_feat)
-        times = rows[self.time_field].to_numpy(copy=True) if self.time_field in rows else None
+        is_timed = self.field2type.get(self.time_field) == FeatureType.FLOAT
+        times = rows[self.time_field].to_numpy(copy=True) if is_timed else None
         if len(rows) == len(self.inter_feat):
             return Interactions(user_ids, item_ids, users, items, times)
         is_repeat = np.isin(rows.index, self.inter_feat.index, invert=True)

@@ -17,9 +17,8 @@ from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.pipeline.fit import attempt
 from nlgcl_recbole.pipeline.prepare import prepare
 from nlgcl_recbole.pipeline.spaces import unquoted
-from nlgcl_recbole.scoring.evaluator import sign_of
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.settings.schema import DataSettings
+from nlgcl_recbole.settings.schema import DataSettings, sign_of
 from nlgcl_recbole.store.result import Failure
 
 # The latest split, under all that it depends on.

@@ -9,6 +9,7 @@ from nlgcl_recbole.console import console, progress_bar
 from nlgcl_recbole.experiments.trial import Trial
 from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.reports.entries import Entry
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.resolving import Overrides
@@ -19,13 +20,12 @@ from nlgcl_recbole.store.experiment_folder import ExperimentFolder
 from nlgcl_recbole.store.plan import MACHINE_KEYS, Plan
 from nlgcl_recbole.store.result import Failure, FitResult
 from nlgcl_recbole.workers.cluster import Cluster, require_ray
-from nlgcl_recbole.workers.pool import Lost, Pool, Shared
+from nlgcl_recbole.workers.pool import Pool, Shared
 from nlgcl_recbole.workers.processes import Processes
 
 if TYPE_CHECKING:
     from nlgcl_recbole.pipeline.fit import Probe
     from nlgcl_recbole.pipeline.prepare import Prepared
-    from nlgcl_recbole.reports.entries import Entry
 
 # For each name: the settings that set it apart, and the overrides that they lie over.
 Variants = Mapping[str, tuple[Mapping[str, Any], Overrides]]
@@ -52,10 +52,8 @@ class TrialRunner:
         config = migrations.trial_as_begun(config) if self._is_legacy else config
         return config.changed(**self.config.data.model_dump() | shared).settled(self._statistics)
 
-    def run(self, trials: Sequence[Trial]) -> list["Entry"]:
+    def run(self, trials: Sequence[Trial]) -> list[Entry]:
         """In the order given. A stored trial is not run again, but a failed one is."""
-        from nlgcl_recbole.reports.entries import Entry
-
         outcomes: dict[str, FitResult | Failure] = {}
         pending: dict[str, Trial] = {}
         for trial in trials:
@@ -69,14 +67,14 @@ class TrialRunner:
             line = bar.add_task(todo[0].label if len(todo) == 1 else "training", total=len(todo))
             for place, outcome in self.pool.run([trial.task for trial in todo], self._shared):
                 trial = todo[place]
-                outcomes[trial.digest] = Failure(*outcome) if isinstance(outcome, Lost) else outcome
+                outcomes[trial.digest] = outcome
                 if self.folder and isinstance(outcome, FitResult):
                     self.folder.put(trial.digest, outcome)
-                self._say(trial, outcomes[trial.digest])
+                self._say(trial, outcome)
                 bar.advance(line)
         return [Entry(t.group, t.config, t.point, outcomes[t.digest]) for t in trials]
 
-    def test(self, variants: Variants, seeds: int, probe: "Probe | None" = None) -> list["Entry"]:
+    def test(self, variants: Variants, seeds: int, probe: "Probe | None" = None) -> list[Entry]:
         """Each variant under each seed."""
         trials, first = [], self.config.run.seed
         for name, (point, overrides) in variants.items():

@@ -18,8 +18,8 @@ from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import spaces
 from nlgcl_recbole.pipeline.spaces import Point
 from nlgcl_recbole.reports.entries import Entry
-from nlgcl_recbole.scoring.evaluator import sign_of
 from nlgcl_recbole.settings.resolving import Overrides
+from nlgcl_recbole.settings.schema import sign_of
 
 # After this many draws in a row that are invalid or were tried, the space counts as used up.
 _MOST_REDRAWS = 200

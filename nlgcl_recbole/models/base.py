@@ -26,8 +26,8 @@ from nlgcl_recbole.ops.interface import Propagated
 from nlgcl_recbole.scoring.evaluator import Evaluation
 from nlgcl_recbole.settings.recbole_config import model_settings
 
-# Ranks the validation pairs by a `Z`.
-Judge = Callable[[Tensor], Evaluation]
+# Ranks the validation pairs by the users' and the items' vectors.
+Judge = Callable[[Tensor, Tensor], Evaluation]
 
 # Whoever holds a model class needs a `Config` to build it with.
 repair_config()
@@ -125,7 +125,7 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def fit_readout(self, judge: Judge) -> tuple[dict[str, Tensor], Evaluation]:
         """New values for `fitted_buffers`, and how they validate. The model is left as it is."""
-        return {}, judge(self.readout())
+        return {}, judge(*self.vectors())
 
     def passed_to_users(self) -> Tensor | None:
         """The items' rows `X` for which `Â X` is most of the users' `Z`, where they are known."""

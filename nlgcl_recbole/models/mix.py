@@ -29,7 +29,10 @@ class LayerMixRecommender(GeneralGraphRecommender):
             self.fitted_buffers, self.validation_depth = ("layer_mix",), mix_fit.CANDIDATES
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """Weights score as they did when saved, whatever exponent this config has derived."""
+        """Weights score as they did when saved. Those of `paper` come with neither buffer."""
+        if self.fitted_buffers and f"{prefix}user_embedding.weight" in state:
+            state.setdefault(f"{prefix}layer_mix", torch.zeros_like(self.layer_mix))
+            state.setdefault(f"{prefix}item_exponent", torch.tensor([0.5]))
         exponent = state.get(f"{prefix}item_exponent", self.item_exponent).item()
         if exponent != self.item_exponent.item():
             self.weighted_graph = self.graph.with_item_exponent(exponent)

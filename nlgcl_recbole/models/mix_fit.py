@@ -35,17 +35,17 @@ class Layers:
         logs = torch.stack([lengths, degrees], 2).log()
         centred = [
             side - torch.tensordot(pairs / pairs.sum(), side, 1)
-            for side, pairs in zip(self._sides(logs), self._sides(degree), strict=True)
+            for side, pairs in zip(self.sides(logs), self.sides(degree), strict=True)
         ]
         ones = torch.ones_like(lengths)[..., None]
         self.features = torch.cat([ones, torch.cat(centred).clamp(-_FARTHEST, _FARTHEST)], 2)
 
-    def _sides(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def sides(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         return rows[: self.n_users], rows[self.n_users :]
 
     def weights(self, mix: Tensor) -> Tensor:
         """`[nodes, layers]`."""
-        sides = zip(self._sides(self.features), mix, strict=True)
+        sides = zip(self.sides(self.features), mix, strict=True)
         exponents = torch.cat([(features * own).sum(2) for features, own in sides])
         return exponents.exp() / len(self.layers)
 
@@ -122,14 +122,14 @@ def _shortlists(layers: Layers, ranking: Evaluation) -> Shortlists | None:
 
 def fitted_mix(layers: Layers, mix: Tensor, judge: Judge) -> tuple[Tensor, Evaluation]:
     """A mix that starts from `mix` and validates about as well or better, with its evaluation."""
-    before = judge(layers.mixed(mix))
+    before = judge(*layers.sides(layers.mixed(mix)))
     if shortlists := _shortlists(layers, before):
         proposed = shortlists.improved(mix)
         # The shortlists cannot show an item that rises from outside them; a full ranking does.
         for tried in (proposed, mix.lerp(proposed, 0.3)):
             if not tried.isfinite().all():
                 break
-            after = judge(layers.mixed(tried))
+            after = judge(*layers.sides(layers.mixed(tried)))
             if after.merit - before.merit >= -_NOISE * abs(before.merit):
                 return tried, after
     return mix, before

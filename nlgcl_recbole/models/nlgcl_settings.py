@@ -7,7 +7,18 @@ from pydantic import field_validator, model_validator
 
 from nlgcl_recbole.settings.schema import Count, ModelSettings, Positive, Share, Weight, Whole
 
-_DO_NOT_SAMPLE = ("exact", "official")
+_BUILT_IN = ("exact", "sampled", "official")
+
+
+def _built_in_form(name: str) -> str:
+    """The form itself, or the one that it derives from. Only another name imports the classes."""
+    if name in _BUILT_IN:
+        return name
+    from nlgcl_recbole.models.contrast_forms import FORMS
+
+    if name not in FORMS:
+        raise ValueError(f"the forms are {', '.join(FORMS)}")
+    return next((own for own in _BUILT_IN if issubclass(FORMS[name], FORMS[own])), "sampled")
 
 
 class NLGCLSettings(ModelSettings):
@@ -31,18 +42,13 @@ class NLGCLSettings(ModelSettings):
     @property
     def groups(self) -> int:
         """`G`, the number of pairs of layers that are contrasted."""
-        usual = self.n_layers if self.nl_form == "official" else min(2, self.n_layers)
-        return self.nl_groups or usual
+        is_official = _built_in_form(self.nl_form) == "official"
+        return self.nl_groups or (self.n_layers if is_official else min(2, self.n_layers))
 
     @field_validator("nl_form")
     @classmethod
     def _known_form(cls, name: str) -> str:
-        if name not in (*_DO_NOT_SAMPLE, "sampled"):
-            from nlgcl_recbole.models.contrast_forms import FORMS
-
-            if name not in FORMS:
-                raise ValueError(f"the forms are {', '.join(FORMS)}")
-        return name
+        return _built_in_form(name) and name
 
     @model_validator(mode="after")
     def _groups_fit(self) -> Self:
@@ -60,9 +66,9 @@ class NLGCLSettings(ModelSettings):
         return {"n_layers": int(groups)} if is_short else {}
 
     def unused(self) -> dict[str, str]:
-        reason = f"the {self.nl_form} form does not use it. It needs --nl_form sampled"
+        reason = f"the {self.nl_form} form does not use it. Set --nl_form sampled, or --preset fast"
         keys = "nl_focus", "nl_candidates", "nl_anchors_per_draw"
-        return dict.fromkeys(keys if self.nl_form in _DO_NOT_SAMPLE else (), reason)
+        return dict.fromkeys(() if _built_in_form(self.nl_form) == "sampled" else keys, reason)
 
     def patient(self) -> dict[str, Any]:
-        return {} if self.nl_form in _DO_NOT_SAMPLE else {"nl_candidates": 2 * self.nl_candidates}
+        return {} if self.unused() else {"nl_candidates": 2 * self.nl_candidates}

@@ -24,7 +24,9 @@ def _spec(name: str) -> ModelSpec:
     presets = values.pop("presets", {"paper": {}, "fast": {}})
     schema, types, at_most = (values.pop(key, {}) for key in ("schema", "types", "at_most"))
     values = {key: properties.with_numbers(value) for key, value in values.items()}
-    schema = resolve_name(schema) if schema else declared_schema(values, types, at_most)
+    schema = (
+        resolve_name(schema) if schema else declared_schema(name, __name__, values, types, at_most)
+    )
     return ModelSpec(name, module, schema, values, presets)
 
 
@@ -67,3 +69,10 @@ def resolve_variant(overrides: Overrides, point: Mapping[str, Any]) -> RunConfig
     """`point` is a study's or a search's own, so none of its keys counts as ignored."""
     config = resolve(*overrides, point)
     return replace(config, ignored=tuple(key for key in config.ignored if key not in point))
+
+
+def __getattr__(name: str) -> Any:
+    """pickle finds a schema here, by its model's name."""
+    if name.startswith("_") or name not in our_models():
+        raise AttributeError(name)
+    return our_models()[name].schema

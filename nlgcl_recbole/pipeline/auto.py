@@ -11,8 +11,8 @@ from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.fit import attempt
 from nlgcl_recbole.pipeline.spaces import Point, Range, Space, everyday_space
 from nlgcl_recbole.reports.entries import shown_point
-from nlgcl_recbole.scoring.evaluator import sign_of
 from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.schema import sign_of
 from nlgcl_recbole.store.result import Failure
 
 _MOST_TRIALS = 8

@@ -53,7 +53,7 @@ def evaluate(
     elif not (target := run.model.pairs["test"]).nnz:
         raise UserError(
             "This model was refitted on all of its pairs, so none is left to test it. Give newer "
-            "ones with --data. The figures of the held-out run are in result.json."
+            "ones with --data. The metrics of the held-out run are in result.json."
         )
 
     from nlgcl_recbole.scoring.evaluator import Evaluator

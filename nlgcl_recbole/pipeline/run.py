@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from nlgcl_recbole import memory
 from nlgcl_recbole.console import console
@@ -13,10 +13,10 @@ from nlgcl_recbole.data.catalogue import Source
 from nlgcl_recbole.data.loading import table_settings
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.pipeline.checkpointing import checkpointing
 from nlgcl_recbole.pipeline.factory import on_this_machine
 from nlgcl_recbole.pipeline.fit import fit
 from nlgcl_recbole.pipeline.prepare import Prepared, counted, prepare
-from nlgcl_recbole.pipeline.resume import checkpointing
 from nlgcl_recbole.scoring.scorer import VectorScorer
 from nlgcl_recbole.serving.run import Run, load
 from nlgcl_recbole.settings.config import RunConfig
@@ -31,27 +31,21 @@ _SHOWN = {"train_batch_size": "batch", "learning_rate": "rate", "n_layers": "lay
 _RESULT_KEYS = "valid", "test", "epochs", "best_epoch", "capped", "steps", "step_seconds", "history"
 
 
-class Stages(NamedTuple):
-    """The optional stages that the user asked for."""
-
-    auto: bool
-    refit: bool
-    with_valid: bool
-
-
 def run(
     source: Source,
     config: RunConfig,
-    stages: Stages,
     folder: RunFolder | None,
     earlier: Progress | None,
     started: float,
+    **stages: bool,
 ) -> Run:
+    """`earlier` is what a resumed run had stored. `stages` are `auto`, `refit` and `with_valid`."""
     keeps_steps = "train_batch_size" in config.rules
     begun = earlier.plan if earlier else None
     config = on_this_machine(_as_begun(config, begun) if begun else config)
 
     began = time.perf_counter()
+    # A run of release 0.2 may have to go on with the pairs that its stored model holds.
     needs_model = begun and begun.is_legacy and folder and folder.model.exists()
     data = prepare(source, config, begun, folder.read_model() if folder and needs_model else None)
     seconds = {"load": time.perf_counter() - began}
@@ -123,7 +117,7 @@ def _as_begun(config: RunConfig, plan: Plan) -> RunConfig:
 
 
 def _plan(
-    config: RunConfig, source: Source, data: Prepared, stages: Stages, begun: Plan | None
+    config: RunConfig, source: Source, data: Prepared, stages: dict[str, bool], begun: Plan | None
 ) -> Plan:
     plan = Plan(
         config.recorded() | table_settings(config.data).model_dump(),
@@ -132,9 +126,9 @@ def _plan(
         is_legacy=bool(begun and begun.is_legacy),
         given=config.given,
         from_frame=not isinstance(source.tables[0], Path),
-        refit=stages.refit,
-        with_valid=stages.with_valid,
-        auto=begun.auto if begun else {"trials": []} if stages.auto else None,
+        refit=stages["refit"],
+        with_valid=stages["with_valid"],
+        auto=begun.auto if begun else {"trials": []} if stages["auto"] else None,
     )
     if begun:
         begun.refuse_changes(plan)

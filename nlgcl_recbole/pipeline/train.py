@@ -74,6 +74,8 @@ def train(
         source, config = preflight.locate(data, config)
         preflight.mention_idle(config)
         preflight.import_recbole()
-        from nlgcl_recbole.pipeline.run import Stages, run
+        from nlgcl_recbole.pipeline.run import run
 
-        return run(source, config, Stages(auto, refit, with_valid), folder, earlier, started)
+        return run(
+            source, config, folder, earlier, started, auto=auto, refit=refit, with_valid=with_valid
+        )

@@ -45,6 +45,7 @@ class PluginTrainer(RecBoleTrainer):
         callback_fn: Callable[[int, float], None] | None = None,
     ) -> tuple[float, dict[str, float] | None]:
         loop, stopping = self.loop, self.loop.stopping
+        loop.train = interactions_of(train_data.dataset)
         self.eval_collector.data_collect(train_data)
         if self.start_epoch:
             loop.epoch, loop.best = self.start_epoch, loop.weights()

@@ -10,14 +10,7 @@ import numpy as np
 
 from nlgcl_recbole.models.registry import DEFAULT
 from nlgcl_recbole.reports import plots
-from nlgcl_recbole.reports.entries import (
-    Entry,
-    Runs,
-    about,
-    frame,
-    metric_title,
-    shown_point,
-)
+from nlgcl_recbole.reports.entries import Entry, Runs, about, frame, metric_title, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.statistics import holm, paired_p_value
 from nlgcl_recbole.reports.tables import Cell, Table

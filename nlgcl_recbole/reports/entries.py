@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
-from nlgcl_recbole.scoring.evaluator import sign_of
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.settings.schema import RANKING_METRICS
+from nlgcl_recbole.settings.schema import RANKING_METRICS, sign_of
 from nlgcl_recbole.store.result import DataSummary, Failure, FitResult, Metrics
 
 _SPELLING = {name.lower(): name for name in RANKING_METRICS}

@@ -7,13 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from nlgcl_recbole.reports import study_plots
-from nlgcl_recbole.reports.entries import (
-    Entry,
-    about,
-    frame,
-    mean_and_deviation,
-    metric_title,
-)
+from nlgcl_recbole.reports.entries import Entry, about, frame, mean_and_deviation, metric_title
 from nlgcl_recbole.reports.page import page, rendered, write_files
 from nlgcl_recbole.reports.study_runs import StudyRuns
 from nlgcl_recbole.reports.tables import Cell, Table

@@ -12,7 +12,7 @@ from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import Entry, about, metrics_table, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import BEST, Cell, Table
-from nlgcl_recbole.scoring.evaluator import sign_of
+from nlgcl_recbole.settings.schema import sign_of
 from nlgcl_recbole.store.result import DataSummary
 
 

@@ -7,20 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 import torch
-from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict, smaller_metrics
+from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
 
 from nlgcl_recbole.compat.repairs import restore_numpy_aliases
 from nlgcl_recbole.scoring.scorer import Scorer
-from nlgcl_recbole.settings.schema import MetricSettings
+from nlgcl_recbole.settings.schema import MetricSettings, sign_of
 
 # RecBole's metric classes always round; this many places keep a float64 whole.
 _UNROUNDED = 20
 _RANKS_A_BLOCK, SCORES_A_BLOCK = 1 << 19, 1 << 21
-
-
-def sign_of(metric: str) -> int:
-    """1 where more is better, and −1 where less is."""
-    return -1 if metric.lower().split("@")[0] in smaller_metrics else 1
 
 
 def hits(ranked: np.ndarray, target: sp.csr_array) -> np.ndarray:

@@ -39,8 +39,12 @@ class Recommender:
     def __init__(self, model: SavedModel) -> None:
         self.model, self.scorer = model, model.served_scorer()
         self.users, self.items = IdMap(model.users), IdMap(model.items)
-        self.has_item, train = self.scorer.trained.has_item, model.pairs["train"]
-        self.masks = {
+        self.has_item = self.scorer.trained.has_item
+
+    @cached_property
+    def masks(self) -> dict[str, sp.csr_array]:
+        model, train = self.model, self.model.pairs["train"]
+        return {
             "all": sum(model.pairs.values(), model.ruled_out.pairs),
             "train": train,
             "none": sp.csr_array(train.shape, dtype=bool),

@@ -52,10 +52,8 @@ class ModelSpec:
 
     def defaults(self, preset: str | None) -> dict[str, Any]:
         """Our defaults, without RecBole's overall ones. A derived setting's value is its `Rule`."""
-        values, known = (
-            properties.ours("overall") | {"model": self.name},
-            properties.names("preset"),
-        )
+        values = properties.ours("overall") | {"model": self.name}
+        known = properties.names("preset")
         name = str(preset or values["preset"]).casefold()
         if name not in known and (self.is_ours or name != NO_PRESET):
             raise UserError(f"Unknown preset {preset!r}: the choices are {', '.join(known)}.")
@@ -74,22 +72,31 @@ class ModelSpec:
         return values | {"preset": name}
 
 
+def built_schema(
+    name: str, module: str, kinds: Mapping[str, Any], **validators: Any
+) -> type[schema.ModelSettings]:
+    """To be pickled, it must be what `module` gives for the attribute `name`."""
+    fields: dict[str, Any] = {key: (kind, ...) for key, kind in kinds.items()}
+    base = schema.ModelSettings
+    return create_model(name, __base__=base, __module__=module, __validators__=validators, **fields)
+
+
 def declared_schema(
-    defaults: Mapping[str, Any], types: Mapping[str, Any], at_most: Mapping[str, str | int]
+    name: str, module: str, defaults: Mapping[str, Any], types: Mapping, at_most: Mapping
 ) -> type[schema.ModelSettings]:
     """The schema that a model's YAML declares. `docs/extending.md` has the rules."""
+    kinds: dict[str, Any] = {key: _TYPE_OF_DEFAULT.get(type(v)) for key, v in defaults.items()}
+    for key, kind in types.items():
+        kinds[key] = Literal[*kind] if isinstance(kind, list) else _NAMED_TYPES.get(kind)
+    if unknown := [key for key, kind in kinds.items() if kind is None]:
+        raise UserError(f"{name}.yaml gives {unknown[0]} no known type: see docs/extending.md.")
+    others = {key: limit for key, limit in at_most.items() if isinstance(limit, str)}
+    kinds |= {k: Annotated[kinds[k], Field(le=at_most[k])] for k in at_most if k not in others}
 
     def within_limits(settings: Any) -> Any:
-        for key, limit in at_most.items():
-            value, most = getattr(settings, key), getattr(settings, str(limit), limit)
-            if value > most:
-                named = "" if most == limit else f"{limit} ({most})"
-                raise ValueError(f"{key} ({value}) cannot exceed {named or most}")
+        for key, other in others.items():
+            if (value := getattr(settings, key)) > (most := getattr(settings, other)):
+                raise ValueError(f"{key} ({value}) cannot exceed {other} ({most})")
         return settings
 
-    kinds: dict[str, Any] = {key: _TYPE_OF_DEFAULT[type(v)] for key, v in defaults.items()}
-    for key, kind in types.items():
-        kinds[key] = Literal[*kind] if isinstance(kind, list) else _NAMED_TYPES[kind]
-    fields: dict[str, Any] = {key: (kind, ...) for key, kind in kinds.items()}
-    validators: Any = {"limits": model_validator(mode="after")(within_limits)}
-    return create_model("Own", __base__=schema.ModelSettings, __validators__=validators, **fields)
+    return built_schema(name, module, kinds, limits=model_validator(mode="after")(within_limits))

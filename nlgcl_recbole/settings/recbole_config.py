@@ -1,6 +1,6 @@
 """Between our settings and RecBole's `Config`, which its models and data sets are built from."""
 
-from typing import Any, Self
+from typing import Any
 
 import torch
 from recbole.config import Config
@@ -43,13 +43,6 @@ class _Provisional:
 
     rule: Rule
 
-    def __deepcopy__(self, _: Any) -> Self:
-        return self
-
-    def __reduce_ex__(self, _: Any) -> tuple[type, tuple[float]]:
-        """RecBole pickles its `Config` into checkpoints, which must not depend on this class."""
-        return type(self.rule.usual), (self.rule.usual,)
-
 
 class _ProvisionalInt(_Provisional, int):
     pass
@@ -71,6 +64,10 @@ def settle(config: Config, data: Statistics) -> None:
     values = config.final_config_dict
     rules = {key: value.rule for key, value in values.items() if isinstance(value, _Provisional)}
     values |= derive(rules, data, config["n_layers"])
+    # RecBole pickles the whole `Config` into checkpoints, which must not depend on our marks.
+    for key, value in config.internal_config_dict.items():
+        if isinstance(value, _Provisional):
+            config.internal_config_dict[key] = value.rule.usual
 
 
 def model_settings(config: Config, spec: ModelSpec, train: Any) -> Any:

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, create_model
+from pydantic import BeforeValidator
 
 from nlgcl_recbole.errors import UserError, suggestion
 from nlgcl_recbole.settings import properties
-from nlgcl_recbole.settings.model_spec import ModelSpec
-from nlgcl_recbole.settings.schema import COMMON_SETTINGS, ModelSettings, Number, listed
+from nlgcl_recbole.settings.model_spec import ModelSpec, built_schema
+from nlgcl_recbole.settings.schema import COMMON_SETTINGS, Number, listed
 
 LIBRARIES = ("recbole", "recbole_gnn")
 
@@ -78,7 +78,14 @@ def _spec(library: str, name: str) -> ModelSpec:
     """Each of the model's keys takes a value of its default's type."""
     own, ours = _own_values(library, name), properties.ours("recbole_models")
     common = {key for shared in COMMON_SETTINGS for key in shared.model_fields}
-    fields: dict[str, Any] = {k: (_type_of(v), ...) for k, v in own.items() if k not in common}
-    schema = create_model("Own", __base__=ModelSettings, **fields)
+    kinds = {key: _type_of(value) for key, value in own.items() if key not in common}
+    schema = built_schema(f"{library}:{name}", __name__, kinds)
     defaults = ours | own | {"train_batch_size": ours["train_batch_size"]}
     return ModelSpec(f"{library}:{name}", module_name(library, name), schema, defaults, presets={})
+
+
+def __getattr__(name: str) -> Any:
+    """pickle finds a schema here, by its model's name."""
+    if ":" not in name:
+        raise AttributeError(name)
+    return find(name).schema

@@ -28,6 +28,11 @@ MERGED_KEYS = ("eval_args", "train_neg_sample_args")
 K_CORE_KEYS = ("user_inter_num_interval", "item_inter_num_interval")
 
 
+def sign_of(metric: str) -> int:
+    """1 where more is better, and −1 where less is."""
+    return -1 if metric.lower().startswith(("averagepopularity", "giniindex")) else 1
+
+
 def _interval(text: str) -> str:
     for part in text.split(";"):
         ends = re.fullmatch(r"[\[(]([^,]+),([^,]+)[\])]", part.strip())

@@ -44,11 +44,9 @@ def trial_as_begun(config: "RunConfig") -> "RunConfig":
 
 
 def overrides_as_begun(plan: Plan) -> dict[str, Any]:
-    """A run kept returns and `NA`, guessed its code page, and spelt the ranking mode out."""
-    if not plan.is_legacy:
-        return {}
+    """A run kept returns and `NA`, and guessed its code page."""
     reading = {"encoding": plan.config["encoding"], "quantity_col": "none", "missing_ids": "keep"}
-    return reading | {"eval_args": {"mode": plan.config["eval_args"]["mode"]}}
+    return reading if plan.is_legacy else {}
 
 
 def split_as_begun(

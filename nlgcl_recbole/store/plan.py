@@ -36,8 +36,15 @@ class Plan:
         """Whether a second training, on more pairs, makes the model that is saved."""
         return self.refit or self.with_valid
 
+    def _compared(self) -> dict[str, Any]:
+        values = {**self.config, "refit": self.refit, "with_valid": self.with_valid}
+        if "eval_args" in values:
+            # Its two spellings mean the same.
+            values["eval_args"] = values["eval_args"] | {"mode": "full"}
+        return values
+
     def refuse_changes(self, now: "Plan") -> None:
-        old, new = ({**p.config, "refit": p.refit, "with_valid": p.with_valid} for p in (self, now))
+        old, new = self._compared(), now._compared()
         changes = [
             f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
             for key in old | new

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 import torch
 from recbole.data.interaction import Interaction
 
+from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
@@ -89,11 +90,13 @@ class Batches:
     out of the batches.
     """
 
-    def __init__(self, model: GeneralGraphRecommender, settings: TrainingSettings) -> None:
+    def __init__(
+        self, model: GeneralGraphRecommender, train: Interactions, settings: TrainingSettings
+    ) -> None:
         self.model, self.args = model, settings.train_neg_sample_args
         self.shuffle = settings.shuffle
         self.unseen = UnseenItems(model.seen, self.args, model.device)
-        users, items = model.interactions.users, model.interactions.items
+        users, items = train.users, train.items
         self.keys = _placed((users << 32 | items)[self.unseen.room[users] > 0], model.device)
         if not len(self.keys):
             raise UserError("Every user has seen every item, so there is nothing to learn.")

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.scoring.evaluator import sign_of
-from nlgcl_recbole.settings.schema import TrainingSettings
+from nlgcl_recbole.settings.schema import TrainingSettings, sign_of
 
 # Healthy losses fall from their first value. Adam's bounded steps rarely reach infinity.
 _EXPLOSION = 30

@@ -40,7 +40,7 @@ class Trainer(BaseTrainer):
         started: float | None = None,
     ) -> None:
         super().__init__(settings, model.seen, started or time.perf_counter())
-        self.model, self.ops, self.seed = model, model.ops, seed
+        self.model, self.ops, self.seed, self.train = model, model.ops, seed, model.interactions
         self.optimiser = build_optimiser(model, settings)
         self.average = WeightAverage(model, settings.average_decay)
         self.guard = DivergenceGuard(settings.learning_rate, model.loss_settings)
@@ -60,8 +60,7 @@ class Trainer(BaseTrainer):
         model, metric = self.model, self.settings.valid_metric.lower()
         evaluator = self._valid_evaluator(valid, model.validation_depth)
 
-        def judge(final: Tensor) -> Evaluation:
-            users, items = final.split([model.n_users, model.n_items])
+        def judge(users: Tensor, items: Tensor) -> Evaluation:
             return evaluator.evaluate(self._vector_scorer(users, items))
 
         @torch.no_grad()
@@ -79,7 +78,7 @@ class Trainer(BaseTrainer):
         after_epoch: Callable[[], None] | None = None,
     ) -> None:
         model, settings = self.model, self.settings
-        batches = Batches(model, settings)
+        batches = Batches(model, self.train, settings)
         # After each of its own operations torch's pool spins, and takes cores from our kernels.
         is_alone = model.backend == "numba" and not model.is_dense
         with (

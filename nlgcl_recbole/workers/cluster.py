@@ -5,7 +5,8 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.workers.pool import Lost, Pool, Shared, Task, perform
+from nlgcl_recbole.store.result import Failure
+from nlgcl_recbole.workers.pool import Pool, Shared, Task, perform
 
 _OLDEST_RAY = (2, 10)
 
@@ -56,7 +57,7 @@ class Cluster(Pool):
         try:
             return ray.get(running)
         except ray.exceptions.RayError as error:
-            return Lost(f"Ray lost it: {str(error).strip().splitlines()[-1]}")
+            return Failure(f"Ray lost it: {str(error).strip().splitlines()[-1]}")
         finally:
             self._running.discard(running)
 

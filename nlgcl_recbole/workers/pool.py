@@ -27,12 +27,6 @@ class Task(NamedTuple):
     group: str = ""
 
 
-class Lost(NamedTuple):
-    """What stands for the result of a task whose worker died."""
-
-    reason: str
-
-
 def perform(task: Task, key: str, packed: bytes) -> Any:
     if key not in _opened:
         _opened.clear()
@@ -50,7 +44,7 @@ class Pool(ABC):
     def _run(self, task: Task, shared: Shared) -> Any: ...
 
     def run(self, tasks: Sequence[Task], shared: Shared) -> Iterator[tuple[int, Any]]:
-        """Each task's place and result, in the order in which they end."""
+        """Each task's place and result, as they end. A task whose worker died gives a `Failure`."""
         places = {self._hands.submit(self._run, task, shared): n for n, task in enumerate(tasks)}
         return ((places[future], future.result()) for future in as_completed(places))
 

@@ -7,7 +7,8 @@ from concurrent.futures import BrokenExecutor
 from threading import Lock, Thread, get_ident
 from typing import Any
 
-from nlgcl_recbole.workers.pool import Lost, Pool, Shared, Task, perform
+from nlgcl_recbole.store.result import Failure
+from nlgcl_recbole.workers.pool import Pool, Shared, Task, perform
 
 
 def _serve(parent: int) -> None:
@@ -56,7 +57,7 @@ class Processes(Pool):
         except BrokenExecutor:
             with self._lock:
                 self._pools.pop(get_ident(), None)
-            return Lost("Its process died; the usual cause is a lack of memory.")
+            return Failure("Its process died; the usual cause is a lack of memory.")
 
     def close(self) -> None:
         super().close()

@@ -26,16 +26,17 @@ label:
      interacted, watched, viewed, played, listened, isread, didbuy, playcount, clickcount]
   - &vague [target, outcome, response, like, purchase, buy]
 
-# Where no column above is found, one whose name has a word that these patterns match may be it.
-# The user is asked if it would drop rows: see data/outcomes.py.
+# A further column may play a role if one of these patterns matches a word of its name. The user is
+# asked about an outcome or a quantity that would drop rows: see data/readers/outcomes.py.
 hints:
   label: (non?|not|un|dis)?(click.*|clk|purchased?|buy|bought|liked?|recommend.*|conver[st].*|label|
     accept.*|interact.*|interested|engaged|play(ed)?|watch(ed)?|view(ed)?|listen(ed)?|read|finish.*|
     completed?|positive|negative|relevan.*|reward|feedback|target|outcome|respon.*|success.*|thumbs?|
     (up|down)vote.*|favou?rited?|skip.*|hated?|return(ed)?|refund.*|cancel.*|reject.*|dismiss.*)
   quantity: qty|quantit.*|units|amount|amt|count|cnt|menge|cantidad
+  time: .*(time|(?<!candi)date|stamp).*|ts|at|dt|on|when|epoch|unix|utc|ms|millis
 
-# The first list holds times and the second dates. Their values decide: see data/times.py.
+# The first list holds times and the second dates. Their values decide: see data/readers/times.py.
 time:
   - [timestamp, time, datetime, ts, eventtime, eventtimestamp, createdat, unixreviewtime, unixtime,
      unixtimestamp, timestampms, timestampcreated]
@@ -46,9 +47,11 @@ clock:
   - [hour]
 
 session: [*session]
+# A like adds to an interaction. Beside another outcome, it does not say whether there was one.
+reaction: [[like, liked, islike, isliked]]
 # These may hold a category or a count, and not a yes or a no.
 vague: [[label], *vague]
 not_a_person:
   - [category, categoryid, categorycode, brand, price, amount, event, eventtype, action, actiontype,
      type, timeframe, position, rank, step, index, unnamed0, duration, title, country, city,
-     region, locale, os, browser, platform, channel, devicetype, year, month, day, weekday]
+     region, locale, os, browser, platform, channel, devicetype, year, month, day, weekday, created]

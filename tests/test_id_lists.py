@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 
 import nlgcl_recbole as nl
-from nlgcl_recbole.data.readers.id_lists import read_ids
-from nlgcl_recbole.settings.schema import TableSettings
+from nlgcl_recbole.data.id_map import IdMap
+from nlgcl_recbole.serving.inputs import Inputs
 
 IDS = ["thé-01", "book", "green tea", "tea, black", "a|b", "007", "7", "NA"]
-KNOWN = {*IDS, "tea", "green"}
+KNOWN = IdMap([*IDS, "tea", "green"])
 TABLE = pd.DataFrame({"name": "x", "item_id": IDS})
 LINES = "\n".join(IDS) + "\n"
 
@@ -23,7 +23,7 @@ def read(content, name="ids.txt", **settings):
     if isinstance(content, str | bytes):
         Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
         content = Path(name)
-    return read_ids(content, "item", TableSettings(**settings), KNOWN)
+    return Inputs({}, settings, has_pairs=False).ids(content, "items", KNOWN)
 
 
 SAVED_AS = {
@@ -68,10 +68,33 @@ def test_a_line_that_names_a_column_is_still_an_id(text):
     ["7\tA\n007\tB\n", "7;1\n007;2\n", "7,007\n", "7 gone\n007 gone\n", "code,why\n7,gone\n"],
 )
 def test_a_line_that_only_holds_an_id_needs_a_choice(text):
-    with pytest.raises(nl.UserError, match=r"--columns item,_.*--columns item\."):
+    with pytest.raises(nl.UserError, match=r"--columns item\..*--columns item,_"):
         read(text)
     assert "7" in read(text, columns="item,_")
     assert read(text, columns="item") == text.splitlines()
+
+
+@pytest.mark.parametrize("text", ["book,gone\n7,gone\n", "a|b gone\n", "'tea, black'\n"])
+def test_no_known_id_is_lost_as_a_header_or_in_a_longer_line(text):
+    with pytest.raises(nl.UserError, match="holds one"):
+        read(text)
+
+
+def test_spaces_and_empty_cells_do_not_change_the_kind_of_list():
+    assert read("old item 1\nold item 2\n") == ["old item 1", "old item 2"]
+    assert read("item_id,why\n7,\n007,gone\n") == ["7", "007"]
+    assert read("7,\n007,gone\n", columns="item,_") == ["7", "007"]
+
+
+def test_sheet_needs_a_workbook_among_the_lists():
+    TABLE.to_excel("table.xlsx", sheet_name="Stock")
+    Path("ids.txt").write_text("7\n")
+    inputs = Inputs({}, {"sheet": "Stock"}, has_pairs=False)
+    inputs.ids(Path("ids.txt"), "deny", KNOWN)
+    with pytest.raises(nl.UserError, match=r"--sheet 'Stock'.*workbook"):
+        inputs.finish()
+    assert inputs.ids(Path("table.xlsx"), "allow", KNOWN) == IDS
+    inputs.finish()
 
 
 def test_another_code_page_needs_its_name():

@@ -170,6 +170,8 @@ def test_any_ids_come_back_exactly(rows, separator, encoding, quoting):
         ("user,item,x\na,b,c\nd\n", "line 3: 1 field"),
         ('user,item\na,b\nc,"d\ne,f\n', "line 3: a quote"),
         ('user,item\na,"b\nc,d"\n', "line 2.*stray quote"),
+        ('user,item\na,"Weird Al" live\n', "line 2: a quote"),
+        ('user,item,"note\na,b,c\n', "quote in the header"),
         ("user,item,rating\na,b,0\nc,d,5\n", "--min_rating"),
         ("user,item,rating\na,b,-1\nc,d,5\n", "--min_rating"),
         ("user,item,liked\na,b,1\nc,d,2\n", "1 or 2.*--label_col none"),
@@ -269,6 +271,11 @@ def test_columns_names_those_of_a_file_with_no_header(separator, top):
 @pytest.mark.parametrize("text", ["1\ta b\t\n", '1,a b,"x;y"\n', "1::a b::x,y|z\n", '1 "a b" x\n'])
 def test_the_separator_of_a_file_with_no_header_is_not_one_in_its_cells(text):
     assert pairs(text, columns="user,item" + ",_" * ("x" in text)) == [("1", "a b")]
+
+
+def test_words_in_a_cell_are_no_header():
+    text = "1,2,the customer liked this product\n3,4,it is a good one\n5,1,no\n"
+    assert pairs(text, columns="user,item,_") == NUMBERS
 
 
 def test_an_id_that_begins_with_a_hash_is_no_comment():
@@ -385,6 +392,20 @@ def test_a_column_that_may_be_an_outcome_needs_a_choice(name):
     assert len(read(text, label_col="none")) == 2
 
 
+@pytest.mark.parametrize("name", ["purchased", "purchase", "is_recommended", "skipped"])
+def test_a_second_outcome_needs_a_choice(name):
+    text = f"user,item,click,{name}\na,b,1,1\nc,d,1,0\ne,f,0,0\n"
+    with pytest.raises(nl.UserError, match=f"--label_col 'click'.*--label_col '{name}'"):
+        read(text)
+    assert pairs(text, label_col="click") == [("a", "b"), ("c", "d")]
+    assert pairs(text, label_col=name) == [("a", "b")]
+
+
+def test_a_like_or_a_column_that_agrees_with_the_click_needs_no_choice():
+    text = "user,item,click,like,nonclk,viewed\na,b,1,1,0,1\nc,d,1,0,0,1\ne,f,0,0,1,0\n"
+    assert pairs(text) == [("a", "b"), ("c", "d")]
+
+
 def test_a_label_of_categories_hides_no_outcome():
     with pytest.raises(nl.UserError, match="--label_col 'purchased'"):
         read("user,item,label,purchased\na,b,3,1\nc,d,5,0\n")
@@ -443,10 +464,20 @@ def test_sheets_with_other_columns_are_not_joined_unasked():
         read(Path("t.xlsx"), sheet="Order")
 
 
+def test_sheet_needs_a_workbook_among_the_inputs():
+    FRAME[:5].to_excel("t.xlsx", sheet_name="Orders", index=False)
+    FRAME[5:].to_csv("t.csv", index=False)
+    with pytest.raises(nl.UserError, match=r"--sheet 'Orders'.*workbook"):
+        read(Path("t.csv"), sheet="Orders")
+    assert pairs(["t.xlsx", "t.csv"], sheet="Orders") == PAIRS
+    remembered = TableSettings().remembering({"sheet": "Orders"})
+    assert len(read_interactions("t.csv", remembered, LoadReport())) == 1
+
+
 def test_json_keys_may_first_appear_late_and_unused_ones_may_nest():
     lines = ['{"item": "a", "tags": [1], "response": {}, "text": "\\ud83d"}'] * 9000 + [
         '{"user": 7, "item": "b"}'
     ]
     assert pairs("\n".join(lines), "t.jsonl") == [("7", "b")]
-    with pytest.raises(nl.UserError, match="'tags' must be a single value"):
+    with pytest.raises(nl.UserError, match=r"line 1: tags .* must be a single value"):
         read(Path("t.jsonl"), item_col="tags")

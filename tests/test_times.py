@@ -191,6 +191,13 @@ def test_a_date_is_read_right_or_not_at_all(moments, form):
     ]
 
 
+def test_a_count_beside_a_date_needs_a_choice():
+    columns = {"date": DAYS, "timestamp": SECONDS - SECONDS.min()}
+    with pytest.raises(nl.UserError, match="--time_col 'timestamp'"):
+        read(columns)
+    assert read(columns, time_col="timestamp") == columns["timestamp"].tolist()
+
+
 def test_short_times_beside_a_date_may_be_durations():
     columns = {"date": DAYS, "time": ["00:03:20", "00:41:00", "01:02:03", "00:00:09"]}
     with pytest.raises(nl.UserError, match="duration"):

@@ -22,6 +22,8 @@ BUNDLED = "ml-100k"
 # Sets in RecBole's list that are for click-rate or session models.
 _NOT_GENERAL = r"adult|avazu|criteo|phishing-website|.*-session"
 _COMPRESSED = r"(\.(gz|bz2|xz))?"
+# What follows `test` in the name of one fold, as in `test_1.csv`.
+_FOLD = re.compile(r"[-_. ]?(fold)?[-_]?\d\d?\.", re.IGNORECASE)
 
 
 @dataclass
@@ -86,16 +88,8 @@ def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
             first, second, *_ = (file.relative_to(folder) for file in kinds.values())
             raise UserError(f"{folder} holds both {first} and {second}; keep one.")
     tests = list(found.values())[-1]
-    if (
-        len(
-            folds := [
-                file
-                for file, m in tests.items()
-                if re.match(r"(?i)[-_. ]?(fold)?[-_]?\d\d?\.", m[2])
-            ]
-        )
-        > 1
-    ):
+    folds = [file for file, name in tests.items() if _FOLD.match(name[2])]
+    if len(folds) > 1:
         raise UserError(
             f"{folds[0]} and {folds[1].name} may be of different folds; keep one. If they are "
             "pieces of one split, move them into folders named train and test."

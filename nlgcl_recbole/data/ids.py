@@ -22,7 +22,7 @@ def as_id(value: Any) -> str | None:
         return str(value)
     text = value if isinstance(value, str) else _as_text(value)
     text = text.strip().strip(_INVISIBLE).strip()
-    whole = _WHOLE_FLOAT.fullmatch(text)
+    whole = ".0" in text and _WHOLE_FLOAT.fullmatch(text)
     return whole[1] if whole else text or None
 
 

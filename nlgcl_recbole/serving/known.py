@@ -4,8 +4,9 @@ import glob
 import os
 import re
 from collections.abc import Iterable
+from itertools import compress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from nlgcl_recbole.data.id_map import IdMap
 from nlgcl_recbole.data.ids import as_id
@@ -13,6 +14,8 @@ from nlgcl_recbole.data.readers.sources import looks_like_file
 
 # Ids in the order given, and whether each is known.
 Matched: TypeAlias = dict[str, bool]
+# Text after a flag; the whole lines of a file; or the values of a list or a table's column.
+Form: TypeAlias = Literal["typed", "lines", "values"]
 
 # A folder, or an extension of any kind; but no e-mail address.
 _PATH_SHAPES = re.compile(r"[/\\]"), re.compile(r"^[^@]*\.[A-Za-z][A-Za-z0-9]{0,7}$")
@@ -20,8 +23,8 @@ _PATH_SHAPES = re.compile(r"[/\\]"), re.compile(r"^[^@]*\.[A-Za-z][A-Za-z0-9]{0,
 _SEPARATORS = "\n\t,;|\uff0c\u3001\uff1b"
 # Brackets, straight and curled quotes, and the `=` of a spreadsheet's `="007"`.
 _WRAPPING = " [](){}'\"`=\u2018\u2019\u201c\u201d"
-_MARK = re.compile(f"[{re.escape(_SEPARATORS + _WRAPPING)}]")
-_BETWEEN_WORDS, _BULLET = re.compile(rf"[\s{_SEPARATORS}]+"), re.compile("^[-*\u2022] ")
+_BULLET = re.compile("^[-*\u2022] ")
+_MARKED = re.compile(f"[{re.escape(_SEPARATORS + _WRAPPING.strip())}]|::|{_BULLET.pattern}")
 
 
 def is_there(text: str) -> bool:
@@ -44,8 +47,7 @@ class Known:
         self.maps = maps
 
     def _spelled(self, value: Any) -> tuple[str | None, bool]:
-        exact = self.maps[0].row_of
-        if isinstance(value, str) and value in exact:
+        if isinstance(value, str) and value in self.maps[0].row_of:
             return str(value), True
         if name := as_id(value):
             for ids in self.maps:
@@ -68,21 +70,41 @@ class Known:
         )
         return looks_like_file(text) or has_shape or (may_look and _is_near_a_file(text))
 
-    def _is_in_an_id(self, character: str) -> bool:
-        return any(character in ids.characters for ids in self.maps)
+    def misread(self, names: Matched, form: Form) -> str | None:
+        """An unknown entry that is ids written in another way: `['a']`, `a;x` or `a b`.
 
-    def are_in(self, text: str, is_typed: bool = False) -> bool:
-        """Whether unknown text is ids that are written in another way: `a b`, `a;x` or `['a']`.
-
-        A character that the run's own ids hold is weak evidence, and counts only in typed text.
+        A character that the run's ids hold separates nothing. But lines may be the rows of a table
+        with no header, so they are also split at any that the file's own known lines lack.
         """
-        if not _MARK.search(text):
-            return False
-        cells = [text]
-        for separator in _SEPARATORS:
-            if separator in text and not self._is_in_an_id(separator):
-                cells = [part for cell in cells for part in cell.split(separator)]
-        if any(_BULLET.sub("", cell).strip(_WRAPPING) in self for cell in cells):
-            return True
-        words = _BETWEEN_WORDS.split(text) if is_typed or not self._is_in_an_id(" ") else ()
-        return sum(word.strip(_WRAPPING) in self for word in words) > 1
+        if not (unknown := [name for name, is_known in names.items() if not is_known]):
+            return None
+        in_ids = "".join(c for c in f"{_SEPARATORS}: " for ids in self.maps if c in ids.characters)
+        in_lines = "".join(compress(names, names.values())) if form == "lines" else in_ids
+        for name in filter(_MARKED.search, unknown):
+            bare = _BULLET.sub("", name)
+            if any(self._is_id(cell) for cell in {*_cells(bare, in_ids), *_cells(bare, in_lines)}):
+                return name
+        if " " in in_lines and form != "typed":
+            return None
+        # Each distinct word is looked up once, which clears most long lists.
+        kept = in_ids if form == "lines" else ""
+        found = set(filter(self._is_id, set(_words(" ".join(unknown), kept))))
+        for name in unknown if found else ():
+            is_id = [word in found for word in _words(name, kept)]
+            if sum(is_id) > 1 or (form == "lines" and any(is_id[:1])):
+                return name
+        return None
+
+    def _is_id(self, text: str) -> bool:
+        return self._spelled(text.strip(_WRAPPING))[1]
+
+
+def _cells(text: str, kept: str) -> list[str]:
+    """The text between separators, except for those that are `kept`."""
+    for separator in (*_SEPARATORS, "::"):
+        text = text if separator[0] in kept else text.replace(separator, "\0")
+    return text.split("\0")
+
+
+def _words(text: str, kept: str) -> list[str]:
+    return " ".join(_cells(text, kept)).split()

@@ -2,16 +2,14 @@
 
 import re
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from nlgcl_recbole.data.readers import columns
-from nlgcl_recbole.data.readers.decoding import as_utf8, read_bytes, text_lines
-from nlgcl_recbole.data.readers.sources import suffix_of
-from nlgcl_recbole.data.readers.tables import ArrowTable, Table
+from nlgcl_recbole.data.readers.decoding import text_lines
+from nlgcl_recbole.data.readers.tables import Table
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
 
@@ -27,34 +25,27 @@ def user_lines(name: str, data: bytes, separator: str | None) -> Table:
     words = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(lines))
     line, firsts = words.value_parent_indices().to_numpy(), words.offsets.to_numpy()
     places = np.flatnonzero(np.arange(len(line)) != firsts[line])
-    table = {"user": words.values.take(firsts[line[places]]), "item": words.values.take(places)}
-    return ArrowTable(name, pa.table(table), "line", line[places] + 1)
+    cells = [words.values.take(firsts[line[places]]), words.values.take(places)]
+    return Table(name, ["user", "item"], cells, "line", line[places] + 1)
 
 
-def split_columns(train: Path, settings: TableSettings) -> list[str] | None:
-    """The columns of a given split's `train.txt`, if it has no header. Its other files follow it,
-    since a test file with two items a user could not be told from triples."""
-    if settings.columns or suffix_of(train.name) != ".txt":
-        return settings.columns
-    lines = islice(text_lines(as_utf8(read_bytes(train), settings)), _LINES_TO_JUDGE)
-    rows = [row for line in lines if (row := line.split())]
-    if (
-        not rows
-        or re.search("[,;|]|::", "".join(rows[0]))
-        or not re.search(r"\d", "".join(rows[0]))
-    ):
+def guess_columns(name: str, data: bytes, settings: TableSettings) -> list[str] | None:
+    """Those of a given split's `train.txt`, if it has no header and only spaces between cells."""
+    rows = filter(None, map(str.split, islice(text_lines(data), _LINES_TO_JUDGE)))
+    first = next(rows, [])
+    is_bare = re.search(r"\d", "".join(first)) and not re.search("[,;|]|::", "".join(first))
+    if not is_bare or columns.names_all(first, ("user", "item"), settings):
         return None
-    if columns.names_all(rows[0], ("user", "item"), settings):
-        return None
-    widths, repeats = set(map(len, rows)), len({row[0] for row in rows}) < len(rows)
+    top = [first, *rows]
+    widths, repeats = set(map(len, top)), len({row[0] for row in top}) < len(top)
     if widths == {2}:
         return ["user", "item"]
-    if widths == {3} and (repeats or len({row[2] for row in rows}) == 1):
+    if widths == {3} and (repeats or len({row[2] for row in top}) == 1):
         return ["user", "item", "rating"]
     if widths != {3} and not repeats:
         return USER_LINES
     raise UserError(
-        f"{train} has no header, and begins with {columns.listing(rows[0])}. Give --columns "
+        f"{name} has no header, and begins with {columns.listing(first)}. Give --columns "
         "user,items if each line is a user with that user's items; or else name each column, as "
         "in --columns user,item,rating."
     )

@@ -1,7 +1,8 @@
 """A column's cells as ids or numbers."""
 
-from collections.abc import Mapping
-from typing import NoReturn
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from nlgcl_recbole.data.ids import MISSING_WORDS, as_id
 from nlgcl_recbole.data.readers.columns import shown
 from nlgcl_recbole.data.readers.decoding import is_utf8
-from nlgcl_recbole.data.readers.tables import Table, plain
+from nlgcl_recbole.data.readers.tables import NESTED, Table, as_text
 from nlgcl_recbole.errors import UserError
 
 _YES = ["true", "yes", "y", "t", "recommended", "clicked", "like", "liked", "positive", "up"]
@@ -20,156 +21,154 @@ _TRUTH = dict.fromkeys(_YES, "1") | dict.fromkeys([*_NO, *(f"not {yes}" for yes 
 # Among ids that are numbers, these too stand for no one in particular.
 _NO_ONE = ["anonymous", "guest", "(not set)", "(none)", "(blank)", "total", "grand total"]
 # What a spreadsheet makes of a long number, such as 1.23457E+18.
-_ROUNDED_ID = r"^\d[.,]\d+E\+\d\d$|^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+_ROUNDED = r"^-?\d([.,]\d+E\+\d\d|([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d))$"
 # Ledgers also write a negative number as (2) or 2-.
 _NEGATIVE = r"^[-(\x{2212}\x{2013}] ?[\d.,]*[1-9]|[1-9][\d.,]*-$"
 _MAY_CHANGE = r"^[^\pL\pN]|[^\pL\pN]$|\.0+$|^$"
 
 
+@dataclass(eq=False)
 class Column:
     """Cells are converted once for each distinct value, which `codes` then points to."""
 
-    def __init__(self, table: Table, index: int, cells: pa.ChunkedArray) -> None:
-        self.table, self.name = table, table.header[index].strip()
-        self.cells, self.indices = plain(cells), [index]
-        self.is_nested = pa.types.is_nested(self.cells.type)
-        # It is read only to see whether it matters, so bytes that are not valid do no harm.
-        self.is_optional = False
-        # The table's row of each cell, once some have been left out.
-        self.rows: np.ndarray | None = None
-        # The ids that the table writes in another way, with their first spelling.
-        self.spellings: dict[str, str] = {}
+    table: Table
+    name: str
+    cells: pa.ChunkedArray
+    # The table's columns that it is made of.
+    indices: list[int]
+    # The table's row of each cell, once some have been left out.
+    rows: np.ndarray | None = None
+    # After `ids`: those that the table writes in another way, with their first spelling.
+    spellings: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_text(self) -> bool:
         return self.cells.type in (pa.string(), pa.large_string())
 
-    def blank(self, rows: np.ndarray) -> None:
-        self.cells = pc.if_else(rows, pa.scalar(None, self.cells.type), self.cells)
+    def only(self, keep: np.ndarray) -> "Column":
+        if keep.all():
+            return self
+        rows = np.flatnonzero(keep) if self.rows is None else self.rows[keep]
+        return replace(self, cells=self.cells.filter(pa.array(keep)), rows=rows)
 
-    def keep_only(self, rows: np.ndarray) -> None:
-        if self.rows is None and not rows.all():
-            self.rows, self.cells = np.flatnonzero(rows), self.cells.filter(pa.array(rows))
-
-    def distinct(self) -> tuple[np.ndarray, pa.Array]:
-        if self.is_nested:
-            raise UserError(
-                f"{self.table.name}: each cell of {self.name!r} must be a single value."
-            )
-        cells = self.cells.cast(pa.string()) if pa.types.is_null(self.cells.type) else self.cells
-        if not len(cells):
-            return np.zeros(0, np.int32), pa.array([], cells.type)
-        encoded = cells.dictionary_encode("encode").combine_chunks()
+    @cached_property
+    def _distinct(self) -> tuple[np.ndarray, pa.Array, np.ndarray]:
+        """The codes, the values, and which of those held bytes that are not valid."""
+        encoded = self.cells.dictionary_encode("encode").combine_chunks()
         codes, values = encoded.indices.to_numpy(), encoded.dictionary
         try:
             values.validate(full=True)
         except pa.ArrowInvalid:
             raw = values.cast(pa.large_binary()).fill_null(b"").to_pylist()
-            bad = np.array([not is_utf8(value) for value in raw])
             text = pa.array([value.decode(errors="replace") for value in raw])
-            if self.is_optional:
-                return codes, text
-            advice = "Give the file's --encoding, such as cp1252; without one, it is UTF-8."
-            self.refuse(codes, text, bad, f"holds bytes that are not valid text. {advice}")
-        return codes, values
+            return codes, text, np.array([not is_utf8(value) for value in raw])
+        return codes, values, np.zeros(len(values), bool)
 
-    def words(self) -> tuple[np.ndarray, pa.Array]:
-        """Like `distinct`, as trimmed text in which a missing cell is empty."""
-        codes, values = self.distinct()
-        text = pc.utf8_trim_whitespace(values.cast(pa.string()).fill_null(""))
-        return codes, pc.if_else(_is_missing(text), "", text)
+    @property
+    def codes(self) -> np.ndarray:
+        return self._distinct[0]
 
-    def refuse(self, codes: np.ndarray, values: pa.Array, bad: np.ndarray, why: str) -> NoReturn:
-        cell = int(bad[codes].argmax())
-        place = self.table.place(cell if self.rows is None else int(self.rows[cell]))
-        raise UserError(f"{place}: {self.name} {shown(values[int(codes[cell])].as_py())} {why}")
+    @cached_property
+    def words(self) -> pa.Array:
+        """The distinct values as trimmed text, in which a missing one is empty."""
+        text = pc.utf8_trim_whitespace(self._distinct[1].cast(pa.string()).fill_null(""))
+        return pc.if_else(_is_missing(text), "", text)
+
+    def refuse(self, bad: np.ndarray, why: str) -> None:
+        """Stop at the first row that holds one of the `bad` distinct values, if there is one."""
+        if bad.any():
+            cell = int(bad[self.codes].argmax())
+            place = self.table.place(cell if self.rows is None else int(self.rows[cell]))
+            value = self._distinct[1][int(self.codes[cell])].as_py()
+            raise UserError(f"{place}: {self.name} {shown('' if value is None else value)} {why}")
+
+    def refuse_unreadable(self) -> None:
+        """Such cells do harm only in a column that is used."""
+        _, values, is_invalid = self._distinct
+        advice = "Give the file's --encoding, such as cp1252; without one, it is UTF-8."
+        self.refuse(is_invalid, f"holds bytes that are not valid text. {advice}")
+        if self.is_text:
+            self.refuse(
+                np.asarray(pc.equal(values, NESTED).fill_null(False)), "must be a single value."
+            )
 
     def ids(self, missing_ids: str | None = "keep") -> pd.Categorical:
         """As `as_id` gives them. `missing_ids` says what `NA` is among numbers; `None` asks."""
-        codes, values = self.distinct()
-        if pa.types.is_floating(values.type):
-            values = self._float_ids(codes, values)
-        values = written = values.cast(pa.large_string()).fill_null("")
-        if changed := respelled(values):
-            places = np.zeros(len(values), bool)
-            places[list(changed)] = True
-            names = pa.array([name or "" for name in changed.values()], values.type)
-            values = pc.replace_with_mask(values, pa.array(places), names)
-            spelt = list(
-                zip(names.to_pylist(), written.take(list(changed)).to_pylist(), strict=True)
-            )
-            self.spellings = dict(reversed(spelt))
-        for pattern, why in (
-            (r"[\r\n]", "spans lines. Look for a stray quote."),
-            (_ROUNDED_ID, "is a long number that a spreadsheet has rounded. Save ids as text."),
-        ):
-            if (bad := matches(values, pattern)).any():
-                self.refuse(codes, values, bad, why)
+        self.refuse_unreadable()
+        ids = self._distinct[1]
+        if pa.types.is_floating(ids.type):
+            ids = as_text(ids.to_numpy(zero_copy_only=False)).combine_chunks()
+        ids = ids.cast(pa.large_string()).fill_null("")
+        if changed := respelled(ids):
+            ids = self._respell(ids, changed)
+        self.refuse(matches(ids, r"[\r\n]"), "spans lines. Look for a stray quote.")
+        why = "is a long number that a spreadsheet or a float has rounded. Save ids as text."
+        self.refuse(matches(ids, _ROUNDED), why)
 
-        absent = np.asarray(pc.equal(values, ""))
-        if missing_ids != "keep" and (marks := _is_missing(values, *_NO_ONE) & ~absent).any():
-            numbers = matches(values, r"^-?\d+(\.\d+)?$")
+        absent = np.asarray(pc.equal(ids, ""))
+        if missing_ids != "keep" and (marks := _is_missing(ids, *_NO_ONE) & ~absent).any():
+            numbers = matches(ids, r"^-?\d+(\.\d+)?$")
             if numbers.any() and (numbers | marks | absent).all():
-                if missing_ids is None:
-                    why = (
-                        "stands among ids that are numbers. Give --missing_ids drop to leave such "
-                        "rows out, or --missing_ids keep if it is an id."
-                    )
-                    self.refuse(codes, values, marks, why)
+                why = (
+                    "stands among ids that are numbers. Give --missing_ids drop to leave such "
+                    "rows out, or --missing_ids keep if it is an id."
+                )
+                self.refuse(marks & (missing_ids is None), why)
                 absent = absent | marks
-        if not changed and not absent.any():
-            return pd.Categorical.from_codes(codes, pd.Index(values.to_pandas()), validate=False)
-        self._refuse_merged_decimals(codes, written, values)
-        merged = pc.if_else(absent, pa.scalar(None, values.type), values).dictionary_encode()
-        renumbered, names = merged.indices.fill_null(-1).to_numpy(), merged.dictionary.to_pandas()
-        return pd.Categorical.from_codes(renumbered[codes], pd.Index(names), validate=False)
+        codes = self.codes
+        if changed or absent.any():
+            merged = pc.if_else(absent, pa.scalar(None, ids.type), ids).dictionary_encode()
+            codes, ids = merged.indices.fill_null(-1).to_numpy()[codes], merged.dictionary
+        return pd.Categorical.from_codes(codes, pd.Index(ids.to_pandas()), validate=False)
 
-    def _float_ids(self, codes: np.ndarray, values: pa.Array) -> pa.Array:
-        names = []
-        for place, number in enumerate(values.to_numpy(zero_copy_only=False)):
-            try:
-                names.append(as_id(number))
-            except UserError:
-                why = "is a float too large to be exact. Save ids as text."
-                self.refuse(codes, values, np.arange(len(values)) == place, why)
-        return pa.array(names, pa.string())
-
-    def _refuse_merged_decimals(self, codes: np.ndarray, written: pa.Array, ids: pa.Array) -> None:
-        """Beside a code such as `250.1`, `250.0` is no float, and may not be `250`."""
+    def _respell(self, written: pa.Array, changed: dict[int, str | None]) -> pa.Array:
+        places, names = np.zeros(len(written), bool), [name or "" for name in changed.values()]
+        places[list(changed)] = True
+        ids = pc.replace_with_mask(written, pa.array(places), pa.array(names, written.type))
+        self.spellings = dict(
+            zip(names[::-1], written.take(list(changed)).to_pylist()[::-1], strict=True)
+        )
+        # Beside a code such as `250.1`, `250.0` is no float, and may not be `250`.
         if matches(ids, r"^\d+\.\d*[1-9]\d*$").any():
-            spellings = pd.Series(pc.utf8_trim_whitespace(written).to_pandas())
-            bad = (spellings.groupby(ids.to_pandas()).transform("nunique") > 1).to_numpy()
-            if bad.any():
-                why = "is also written with other decimals. Spell it one way, or add a letter."
-                self.refuse(codes, written, bad, why)
+            ways = pc.utf8_trim_whitespace(written).to_pandas().groupby(ids.to_pandas())
+            why = "is also written with other decimals. Spell it one way, or add a letter."
+            self.refuse(ways.transform("nunique").to_numpy() > 1, why)
+        return ids
 
-    def numbers(self, *, strict: bool = True, advice: str = "") -> np.ndarray | None:
-        """Floats, with NaN for a missing cell. Other text is refused, or else gives `None`."""
-        if not (self.is_text or self.is_nested or pa.types.is_temporal(self.cells.type)):
+    @cached_property
+    def loose_numbers(self) -> np.ndarray:
+        """Floats, with NaN for a cell that is missing or holds no number. Yes is 1, and no is 0."""
+        if not (self.is_text or pa.types.is_temporal(self.cells.type)):
             return self.cells.cast(pa.float64(), safe=False).to_numpy()
-        codes, values = self.words()
-        text = values.to_pandas().str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
+        text = self.words.to_pandas().str.lower().replace(_TRUTH).str.replace("\N{MINUS SIGN}", "-")
         # A comma before three digits could be a decimal mark or a thousands mark: it stays.
         text = text.str.replace(r"^([-+]?\d*),(\d{1,2}|\d{4,})$", r"\1.\2", regex=True)
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        if (bad := np.isnan(numbers) & matches(values, ".")).any():
-            if strict:
-                self.refuse(codes, values, bad, f"is not a number.{advice}")
-            if np.isnan(numbers).all():
-                return None
-        return numbers[codes]
+        return numbers[self.codes]
+
+    def holds_text(self) -> np.ndarray:
+        """For each row, whether its cell is neither a number nor missing."""
+        unknown = np.isnan(self.loose_numbers)
+        return unknown & matches(self.words, ".")[self.codes] if unknown.any() else unknown
+
+    def numbers(self, advice: str = "") -> np.ndarray:
+        """Floats, with NaN for a missing cell. Other text is refused."""
+        if (bad := self.holds_text()).any():
+            self.refuse_unreadable()
+            self.refuse(np.bincount(self.codes, bad) > 0, f"is not a number.{advice}")
+        return self.loose_numbers
 
     def is_negative(self) -> np.ndarray:
         """By the sign alone, so that neither units nor thousands marks matter."""
         if pa.types.is_floating(self.cells.type):
             return np.asarray(self.cells.to_numpy() < 0)
-        codes, values = self.words()
-        return matches(values, _NEGATIVE)[codes]
+        return matches(self.words, _NEGATIVE)[self.codes]
 
 
-def read_columns(table: Table, indices: Mapping[str, int]) -> dict[str, Column]:
-    cells = table.read(list(indices.values()))
-    return {key: Column(table, i, c) for (key, i), c in zip(indices.items(), cells, strict=True)}
+def read_columns(table: Table, indices: Iterable[int]) -> dict[int, Column]:
+    wanted = list(dict.fromkeys(indices))
+    found = zip(wanted, table.read(wanted), strict=True)
+    return {n: Column(table, table.header[n].strip(), cells, [n]) for n, cells in found}
 
 
 def matches(text: pa.Array, pattern: str) -> np.ndarray:

@@ -1,10 +1,11 @@
 """Which column of a table holds the user, the item, the rating, the time and the outcome."""
 
 import re
-from collections.abc import Iterable, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
+from nlgcl_recbole.data.readers.tables import Table
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.schema import TableSettings
@@ -30,13 +31,8 @@ def is_atomic(header: Sequence[str]) -> bool:
     return all(field_name(cell) != cell.strip() for cell in header)
 
 
-@lru_cache(4096)
-def _folded(cell: str) -> str:
-    return "".join(filter(str.isalnum, field_name(cell).casefold()))
-
-
 def folded(cell: str) -> str:
-    return _folded(cell[:_LONGEST_NAME])
+    return "".join(filter(str.isalnum, field_name(cell[:_LONGEST_NAME]).casefold()))
 
 
 @cache
@@ -57,16 +53,12 @@ def is_a(name: str, kind: str) -> bool:
     return any(tiers([name], kind))
 
 
-def _words(name: str) -> list[str]:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name[:_LONGEST_NAME]))
-    return [word.lower() for word in words]
-
-
 def hints_at(name: str, role: str) -> bool:
-    """Whether a word of the name speaks of a `label` or a `quantity`."""
-    words, pattern = _words(name), _usual_names()["hints"][role]
+    """Whether the name, or a word in it, speaks of a `label`, a `quantity` or a `time`."""
+    parts = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", field_name(name[:_LONGEST_NAME]))
+    words, pattern = [part.lower() for part in parts], _usual_names()["hints"][role]
     # A review whose purchase is not verified is a review all the same.
-    if "verified" in words or "id" in words:
+    if role != "time" and ("verified" in words or "id" in words):
         return False
     is_named = is_a(name, role) or (role == "label" and words == ["y"])
     return is_named or any(re.fullmatch(pattern, word, re.VERBOSE) for word in words)
@@ -81,6 +73,14 @@ def named(header: Sequence[str], name: str) -> list[int]:
     exact = [index for index, cell in enumerate(header) if field_name(cell) == field_name(name)]
     loose = [index for index, cell in enumerate(header) if folded(cell) == folded(name) != ""]
     return exact or loose
+
+
+def places(header: Sequence[str], names: Iterable[str]) -> dict[str, int]:
+    return {name: found[0] for name in names if (found := named(header, name))}
+
+
+def is_chosen(name: str, role: str, settings: TableSettings) -> bool:
+    return bool((chosen := chosen_name(settings, role)) and named([name], chosen))
 
 
 def candidates(header: Sequence[str], role: str, settings: TableSettings) -> list[int]:
@@ -109,25 +109,25 @@ def listing(names: Iterable[str]) -> str:
     return ", ".join(map(shown, listed[:40])) + more
 
 
-def find(
-    table: str, header: Sequence[str], role: str, settings: TableSettings, *, required: bool
-) -> int | None:
-    """The column that plays `role`. `--ROLE_col none` says that no column does."""
-    chosen, flag = chosen_name(settings, role), f"--{role}_col"
-    if chosen == NO_COLUMN and not required:
-        return None
-    found = candidates(header, role, settings)
-    if len(found) == 1:
+def find(table: Table, role: str, settings: TableSettings) -> int | None:
+    """The column that plays `role`, if any. `--ROLE_col none` says that no column does."""
+    is_there = candidates(table.header, role, settings) or settings.insists_on(f"{role}_col")
+    is_wanted = chosen_name(settings, role) != NO_COLUMN
+    return require(table, role, settings) if is_there and is_wanted else None
+
+
+def require(table: Table, role: str, settings: TableSettings) -> int:
+    header, flag = table.header, f"--{role}_col"
+    if len(found := candidates(header, role, settings)) == 1:
         return found[0]
     if found:
         raise UserError(
-            f"{table}: more than one column could be the {role}: "
+            f"{table.name}: more than one column could be the {role}: "
             f"{listing(header[index] for index in found)}. Choose one with {flag}."
         )
-    is_insisted = settings.insists_on(f"{role}_col")
-    if not (required or is_insisted):
-        return None
-    advice = [] if is_insisted else [f"Name it with {flag}."]
+    lack, advice = f"{role} column that is known by name", [f"Name it with {flag}."]
+    if settings.insists_on(f"{role}_col"):
+        lack, advice = f"column {chosen_name(settings, role)!r} ({flag})", []
     if role in ("user", "item"):
         advice.append(NO_HEADER)
     if role == "time":
@@ -136,36 +136,20 @@ def find(
         advice.append("If this is several columns, give --field_separator.")
     if "\ufffd" in "".join(header):
         advice.append("The header is not valid text: give --encoding, such as cp1252.")
-    lack = f"column {chosen!r} ({flag})" if is_insisted else f"{role} column that is known by name"
-    raise UserError(" ".join([f"{table} has no {lack}. It has {listing(header)}.", *advice]))
+    raise UserError(" ".join([f"{table.name} has no {lack}. It has {listing(header)}.", *advice]))
 
 
-def refuse_session_for_person(
-    table: str, header: Sequence[str], user: int, used: Iterable[int]
-) -> None:
-    """`used` are the columns that have a role."""
-    if not is_a(header[user], "session"):
-        return
-    kinds, used = ("not_a_person", "item", "rating", "label"), set(used)
+def refuse_session_for_person(table: Table, roles: Mapping[str, int]) -> None:
+    user, kinds = table.header[roles["user"]], ("not_a_person", "item", "rating", "label", "clock")
     unknown = [
         name
-        for index, name in enumerate(header)
-        if index not in used and folded(name) and not may_hold_times(name)
+        for index, name in enumerate(table.header if is_a(user, "session") else ())
+        if index not in roles.values() and folded(name) and not hints_at(name, "time")
         if not any(is_a(name, kind) for kind in kinds)
     ]
     if unknown:
         raise UserError(
-            f"{table}: {header[user]!r} is a session, and another column may be the person: "
+            f"{table.name}: {user!r} is a session, and another column may be the person: "
             f"{listing(unknown)}. Name the person with --user_col, or give --user_col "
-            f"{field_name(header[user])!r} to take each session for a user."
+            f"{field_name(user)!r} to take each session for a user."
         )
-
-
-def may_hold_times(name: str) -> bool:
-    usual = {"ts", "at", "dt", "on", "when", "epoch", "unix", "utc", "ms", "millis"}
-    return (
-        not usual.isdisjoint(_words(name))
-        or is_a(name, "time")
-        or is_a(name, "clock")
-        or bool(re.search("time|(?<!candi)date|stamp|^created$", folded(name)))
-    )

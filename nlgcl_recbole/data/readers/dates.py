@@ -19,29 +19,26 @@ SECOND = 10**9
 DAY = 86_400 * SECOND
 _TICKS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 # Seconds since 1970 that a log may hold: 1979 to 2099. A thousand times as much is milliseconds.
-_USUAL_SECONDS = 3 * 10**8, 41 * 10**8
+_BANDS = [seconds * 1000**step for step in range(4) for seconds in (3 * 10**8, 41 * 10**8)]
+_BAND_TICKS = np.array([0, SECOND, 0, 10**6, 0, 10**3, 0, 1, 0])
+# 1970 and the years around today, as a spreadsheet counts days.
+_SERIAL_1970, _SERIAL_DAYS = 25_569, (30_000, 70_000)
 _SAMPLE = 200
 # The share of a column that shows what it holds, whatever the rest is.
 _MOST = 0.9
 
 _CLOCK = r"^\d?\d:\d\d[\d:.]* ?([AaPp]\.?[Mm]\.?|Z|[-+][\d:]+)?$"
 _THREE_NUMBERS = r"^(\d{1,4})[-/., ]+(\d{1,2})[-/., ]+(\d{1,4})\.?(?:[T, ]+|$)"
-# Dates that are written as one number, by their count of digits.
-_DAY_FORMS = ("%Y%m%d", "%d%m%Y", "%m%d%Y")
-_COMPACT = {
-    8 + len(clock): [day + clock for day in _DAY_FORMS] for clock in ("", "%H%M", "%H%M%S")
-} | {6: [day.replace("Y", "y") for day in _DAY_FORMS], 10: ["%Y%m%d%H"]}
-# A few Unix times could fit these by chance.
-_SHORT_YEARS = {
-    6 + len(clock): [day + clock for day in _COMPACT[6]] for clock in ("%H%M", "%H%M%S")
-}
+# The forms of a date that is written as one number.
+_DAYS = "%Y%m%d", "%d%m%Y", "%m%d%Y", "%y%m%d", "%d%m%y", "%m%d%y"
+_COMPACT = [day + clock for day in _DAYS for clock in ("", "%H%M", "%H%M%S")] + ["%Y%m%d%H"]
 _ADVICE = "Give --time_format, such as '%d/%m/%Y %H:%M'."
 
 
 class Times(NamedTuple):
     """A date counts nanoseconds from 1970 in UTC, and a clock counts them from midnight."""
 
-    name: str
+    column: Column
     kind: Literal["date", "clock", "number"]
     values: np.ndarray
     # The numbers as the table holds them, if it holds numbers.
@@ -49,52 +46,45 @@ class Times(NamedTuple):
 
 
 def read_times(column: Column, time_format: str | None) -> Times:
-    cells, name = column.cells, column.name
-    if not cells.null_count:
-        if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-            cells = cells.cast(pa.timestamp("ms")) if pa.types.is_date(cells.type) else cells
-            ticks = cells.cast(pa.int64()).to_numpy()
-            return Times(name, "date", _nanoseconds(ticks, _TICKS[cells.type.unit]))
-        if pa.types.is_duration(cells.type):
-            ticks = cells.cast(pa.int64()).to_numpy()
-            return Times(name, "number", ticks * (_TICKS[cells.type.unit] / SECOND))
-        if not time_format and not pa.types.is_time(cells.type):
-            # Arrow is far faster than the general way below, and most files are plain.
-            if (numbers := _cast(cells, pa.int64())) is not None:
-                return _from_numbers(column, numbers)
-            if pa.types.is_floating(cells.type) and not pc.any(pc.is_nan(cells)).as_py():
-                return _from_numbers(column, cells.cast(pa.float64()).to_numpy())
-            for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")) if column.is_text else ():
-                if (dates := _cast(cells, kind)) is not None:
-                    return Times(name, "date", dates.view(np.int64))
-
-    codes, text = column.words()
-    if (bad := ~matches(text, ".")).any():
-        column.refuse(codes, text, bad, "is missing, and the rows are ordered by time.")
+    if not column.cells.null_count and (times := _by_arrow(column, time_format)):
+        return times
+    column.refuse_unreadable()
+    text = column.words
+    column.refuse(~matches(text, "."), "is missing, and the rows are ordered by time.")
     if time_format:
-        return _from_format(column, codes, text, time_format)
+        return _from_format(column, time_format)
     if matches(text, _CLOCK).all():
         on_a_day = pc.binary_join_element_wise("1970-01-01", text, " ")
-        return Times(name, "clock", _settled(column, codes, text, {"": _iso(on_a_day)}) % DAY)
-    if (is_number := matches(text, r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?$")).any():
-        if not is_number.all():
-            column.refuse(codes, text, ~is_number, "is not a number, as other times are.")
-        if (rounded := matches(text, r"^\d([.,]\d{1,5})?E\+\d\d$")).all():
-            column.refuse(
-                codes, text, rounded, "is rounded, as a spreadsheet shows it. Save it whole."
-            )
-        numbers = pd.to_numeric(pc.replace_substring(text, ",", ".").to_pandas()).to_numpy()
-        return _from_numbers(
-            column, numbers.astype(float if numbers.dtype == object else numbers.dtype)[codes]
-        )
-    return Times(name, "date", _settled(column, codes, text, _readings(text)))
+        return Times(column, "clock", _settled(column, {"": _iso(on_a_day)}) % DAY)
+    if not (is_number := matches(text, r"^[-+]?\d+([.,]\d*)?([eE][-+]?\d+)?$")).any():
+        return Times(column, "date", _settled(column, _readings(text)))
+    column.refuse(~is_number, "is not a number, as other times are.")
+    if (rounded := matches(text, r"^\d([.,]\d{1,5})?E\+\d\d$")).all():
+        column.refuse(rounded, "is rounded, as a spreadsheet shows it. Save it whole.")
+    numbers = pd.to_numeric(pc.replace_substring(text, ",", ".").to_pandas()).to_numpy()
+    numbers = numbers.astype(float) if numbers.dtype == object else numbers
+    return _from_numbers(column, numbers[column.codes])
 
 
-def _cast(cells: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
-    """A cast that fails is slow, so a few cells are tried first."""
-    with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        cells[:_SAMPLE].cast(kind)
-        return cells.cast(kind).to_numpy()
+def _by_arrow(column: Column, time_format: str | None) -> Times | None:
+    """Typed times, whole numbers and ISO times, which Arrow reads far faster than pandas."""
+    cells = column.cells
+    cells = cells.cast(pa.timestamp("ms")) if pa.types.is_date(cells.type) else cells
+    if pa.types.is_timestamp(cells.type) or pa.types.is_duration(cells.type):
+        ticks, tick = cells.cast(pa.int64()).to_numpy(), _TICKS[cells.type.unit]
+        if pa.types.is_duration(cells.type):
+            return Times(column, "number", ticks * (tick / SECOND))
+        return Times(column, "date", _nanoseconds(ticks, tick))
+    if time_format or pa.types.is_time(cells.type):
+        return None
+    dates = [pa.timestamp("ns"), pa.timestamp("ns", "UTC")]
+    for kind in (pa.int64(), *(dates if column.is_text else [pa.float64()])):
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            cells[:_SAMPLE].cast(kind)  # A cast that fails is slow, so a few cells are tried first.
+            values = cells.cast(kind).to_numpy()
+            if kind in dates:
+                return Times(column, "date", values.view(np.int64))
+            return _from_numbers(column, values) if np.isfinite(values).all() else None
     return None
 
 
@@ -109,86 +99,99 @@ def _nanoseconds(ticks: np.ndarray, tick: np.ndarray | int) -> np.ndarray:
 
 
 def _from_numbers(column: Column, numbers: np.ndarray) -> Times:
-    """Digits of a date; or else a Unix time, in the unit that each number's size gives away."""
-    low, high, sample = numbers.min(), numbers.max(), numbers[:: len(numbers) // _SAMPLE + 1]
-    if not np.isfinite([low, high]).all():
-        return Times(column.name, "number", numbers, numbers)
-    written = re.match(r"0\d+", str(column.cells[0]))
-    digits = len(written[0] if written else str(int(np.median(sample))))
-    forms = _COMPACT.get(digits := digits + digits % 2, [])
-    if len(np.unique(sample // 10**4)) >= 10:
-        forms = forms + _SHORT_YEARS.get(digits, [])
+    """The digits of a date, a Unix time, a spreadsheet's days, or else plain numbers."""
+    sample = numbers[:: len(numbers) // _SAMPLE + 1]
+    padded = re.match(r"0\d+", first_cell := str(column.cells[0]))
+    digits = len(padded[0] if padded else f"{np.median(sample):.0f}")
+    forms = [form for form in _COMPACT if _width(form) == digits + digits % 2]
+    if digits > 6 and len(np.unique(sample // 10**4)) < 10:
+        # So few Unix times could fit a form with a short year by chance.
+        forms = [form for form in forms if "%Y" in form]
     if any(dates.notna().mean() > _MOST for dates in _compact(pd.Series(sample), forms).values()):
-        codes, distinct = pd.factorize(numbers)
-        dates = _settled(column, codes, pa.array(distinct), _compact(pd.Series(distinct), forms))
-        return Times(column.name, "date", dates, numbers)
+        dates = _settled(column, _compact(column.words.to_pandas(), forms))
+        return Times(column, "date", dates, numbers)
+    if (ticks := _unix_ticks(numbers)) is not None:
+        return Times(column, "date", _nanoseconds(numbers, ticks), numbers)
+    if "dat" in column.name.lower() and (np.digitize(numbers, _SERIAL_DAYS) == 1).all():
+        seconds = np.round((numbers - _SERIAL_1970) * 86_400.0).astype(np.int64)
+        return Times(column, "date", seconds * SECOND, numbers)
+    # A leading zero, as in `0930` or `093000`, shows a time of day.
+    is_text = column.is_text and len(first_cell) in (4, 6) and numbers.max() <= 240_000
+    is_padded = is_text and matches(column.words, r"^0\d{3}(\d\d)?$").any()
+    if is_padded and (clock := from_digits(numbers, len(first_cell))) is not None:
+        return Times(column, "clock", clock)
+    return Times(column, "number", numbers, numbers)
 
-    first, last = _USUAL_SECONDS
-    bands = {tick: (first * (SECOND // tick), last * (SECOND // tick)) for tick in _TICKS.values()}
-    for tick, (start, end) in bands.items():
-        if start <= low and high < end:
-            return Times(column.name, "date", _nanoseconds(numbers, tick), numbers)
-    within = {tick: (numbers >= start) & (numbers < end) for tick, (start, end) in bands.items()}
-    # Logs hold a few zeros and other strays, which stay in the commonest unit.
-    if sum(map(np.count_nonzero, within.values())) <= _MOST * len(numbers):
-        return Times(column.name, "number", numbers, numbers)
-    usual = max(within, key=lambda tick: np.count_nonzero(within[tick]))
-    ticks = np.select(list(within.values()), list(within), usual)
-    return Times(column.name, "date", _nanoseconds(numbers, ticks), numbers)
+
+def from_digits(numbers: np.ndarray, width: int) -> np.ndarray | None:
+    """Nanoseconds since midnight, if the numbers can be `HHMMSS`, `HHMM` or hours of that width."""
+    digits = numbers.astype(np.int64) * 100 ** max((6 - width) // 2, 0)
+    hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
+    if (
+        (numbers % 1).any()
+        or hours.min() < 0
+        or hours.max() > 24
+        or max(minutes.max(), seconds.max()) > 59
+    ):
+        return None
+    return (hours * 3600 + minutes * 60 + seconds) * SECOND
+
+
+def _unix_ticks(numbers: np.ndarray) -> np.ndarray | int | None:
+    """The unit of each number, which its size gives away, if most are Unix times."""
+    if (bands := np.digitize([numbers.min(), numbers.max()], _BANDS))[0] == bands[1]:
+        return int(_BAND_TICKS[bands[0]]) or None
+    ticks = _BAND_TICKS[np.digitize(numbers, _BANDS)]
+    if np.count_nonzero(ticks) <= _MOST * len(numbers):
+        return None
+    # Logs hold a few zeros and other strays, which stay in the usual unit.
+    return np.where(ticks, ticks, int(np.quantile(ticks[ticks > 0], 0.5, method="lower")))
+
+
+def _width(form: str) -> int:
+    return len(datetime(2000, 1, 1).strftime(form))
 
 
 def _compact(numbers: pd.Series, forms: Sequence[str]) -> dict[str, pd.Series]:
     text = numbers.astype(str).str.removesuffix(".0")
-    readings = {form: _formatted(text, form) for form in forms}
-    return {
-        form: dates.where(dates.dt.year.between(1900, 2099)) for form, dates in readings.items()
-    }
-
-
-def _formatted(text: pd.Series, form: str) -> pd.Series:
-    if re.fullmatch(r"(%[YymdHMS])+", form):
-        # A column of numbers has lost its leading zeros. Without them, digits could be regrouped.
-        text = text.str.zfill(len(datetime(2000, 1, 1).strftime(form)))
-        dates = _parsed(text, form)
-        return dates.where(dates.dt.strftime(form) == text)
-    return _parsed(text, form)
+    readings = {form: _parsed(text, form) for form in forms}
+    return {form: d.where(d.dt.year.between(1900, 2099)) for form, d in readings.items()}
 
 
 def _parsed(text: pd.Series, form: str | None) -> pd.Series:
+    """With `NaT` for a cell that does not fit."""
+    # A column of numbers has lost its leading zeros. Without them, digits could be regrouped.
+    is_compact = form and re.fullmatch(r"(%[YymdHMS])+", form)
+    text = text.str.zfill(_width(form)) if form and is_compact else text
     with warnings.catch_warnings(action="ignore"):
-        return pd.to_datetime(text, format=form, utc=True, errors="coerce")
+        dates = pd.to_datetime(text, format=form, utc=True, errors="coerce")
+    return dates.where(dates.dt.strftime(form) == text) if is_compact else dates
 
 
-def _from_format(column: Column, codes: np.ndarray, text: pa.Array, form: str) -> Times:
+def _from_format(column: Column, form: str) -> Times:
     """A format that has a time of day also serves a column that holds only the date."""
+    text = column.words
     if not re.search("%[zZ]|UTC|GMT", form):
         text = pc.replace_substring_regex(text, " (UTC|GMT)$", "")
     try:
-        dates = _formatted(text.to_pandas(), form)
+        dates = _parsed(text.to_pandas(), form)
         if dates.isna().all() and (day := re.split("[ T,]*%[HI]", form)[0]) not in ("", form):
-            dates = _formatted(text.to_pandas(), day)
+            dates = _parsed(text.to_pandas(), day)
     except (ValueError, re.error) as error:
         raise UserError(f"Bad value {form!r} for time_format: {error}") from None
-    if (bad := dates.isna().to_numpy()).any():
-        column.refuse(codes, text, bad, f"does not fit --time_format {form!r}.")
-    values = _settled(column, codes, text, {form: dates})
+    column.refuse(dates.isna().to_numpy(), f"does not fit --time_format {form!r}.")
+    values = _settled(column, {form: dates})
     if re.fullmatch(r"([^%]|%[HIMSfpzZ])*", form) and "%" in form:
-        return Times(column.name, "clock", values % DAY)
-    return Times(column.name, "date", values)
+        return Times(column, "clock", values % DAY)
+    return Times(column, "date", values)
 
 
 def _iso(text: pa.Array) -> pd.Series:
     """Year, month and day; then perhaps a time, on either clock, and a zone."""
-    text = pc.replace_substring_regex(text, r" ?(UTC|GMT)([-+]\d.*)?$", r"\2")
-    morning, evening = (matches(text, rf"(?i)\d\s?{half}\.?m\b") for half in "ap")
-    if not (morning.any() or evening.any()):
-        return _parsed(text.to_pandas(), "ISO8601")
-    is_twelve = matches(text, r"[ T]12:")
-    text = pc.replace_substring_regex(text, r"(?i)\s?[ap]\.?m\b\.?", "")
-    hours = 12 * (evening & ~is_twelve & ~matches(text, r"[ T](1[3-9]|2\d):")) - 12 * (
-        morning & is_twelve
-    )
-    return _parsed(text.to_pandas(), "ISO8601") + hours.astype("timedelta64[h]")
+    later = matches(text, r"(?i)[ T](0?\d|1[01]):[\d:.]+\s?p\.?m")
+    earlier = matches(text, r"(?i)[ T]12:[\d:.]+\s?a\.?m")
+    text = pc.replace_substring_regex(text, r"(?i)\s?([ap]\.?m\b\.?|UTC|GMT)", "")
+    return _parsed(text.to_pandas(), "ISO8601") + (12 * later - 12 * earlier).astype("m8[h]")
 
 
 def _readings(text: pa.Array) -> dict[str, pd.Series]:
@@ -202,35 +205,25 @@ def _readings(text: pa.Array) -> dict[str, pd.Series]:
         if dates.isna().any():
             dates = _parsed(words.where(matches(text, r"\pL{3}|^\d{8}[T ]")), "mixed")
         return {"": dates}
-    orders = {"year": r"\1-\2-\3 ", "day": r"\3-\2-\1 ", "month": r"\3-\1-\2 "}
-    if len(numbers[1]) == 4 or len(numbers[3]) == 4:
-        orders = {k: v for k, v in orders.items() if (k == "year") == (len(numbers[1]) == 4)}
-    readings = {}
-    for first, order in orders.items():
+    orders = {"year first": r"\1-\2-\3 ", "day first": r"\3-\2-\1 ", "month first": r"\3-\1-\2 "}
+    has_century, readings = 4 in map(len, numbers.groups()), {}
+    for how, order in orders.items():
+        if has_century and (how == "year first") != (len(numbers[1]) == 4):
+            continue
         dates = pc.replace_substring_regex(text, _THREE_NUMBERS, order)
-        if 4 not in map(len, numbers.groups()):
+        if not has_century:
             dates = pc.replace_substring_regex(dates, r"^([7-9]\d-)", r"19\1")
             dates = pc.replace_substring_regex(dates, r"^(\d\d-)", r"20\1")
         is_date = matches(dates, r"^\d{4}-\d\d?-\d\d? ") & matches(text, _THREE_NUMBERS)
-        readings[first] = _iso(pc.utf8_rtrim(dates, " ")).where(is_date)
+        readings[how] = _iso(pc.utf8_rtrim(dates, " ")).where(is_date)
     return readings
 
 
-def _settled(
-    column: Column, codes: np.ndarray, text: pa.Array, readings: dict[str, pd.Series]
-) -> np.ndarray:
+def _settled(column: Column, readings: dict[str, pd.Series]) -> np.ndarray:
     """The one reading that fits every cell."""
-    whole = {how: dates for how, dates in readings.items() if dates.notna().all()}
-    if not whole:
-        closest = min(readings.values(), key=lambda dates: dates.isna().sum())
-        column.refuse(
-            codes,
-            text,
-            closest.isna().to_numpy(),
-            f"is no date, or none in a known form. {_ADVICE}",
-        )
-    dates, *others = whole.values()
-    if (bad := np.any([(dates != other).to_numpy() for other in others], axis=0)).any():
-        ways = " or ".join(how if "%" in how else f"{how} first" for how in whole)
-        column.refuse(codes, text, bad, f"could be {ways}. {_ADVICE}")
-    return _nanoseconds(dates.astype("int64").to_numpy(), _TICKS[dates.dt.unit])[codes]
+    dates = min(readings.values(), key=lambda dates: dates.isna().sum())
+    column.refuse(dates.isna().to_numpy(), f"is no date, or none in a known form. {_ADVICE}")
+    whole = {how: other for how, other in readings.items() if other.notna().all()}
+    differs = np.any([(dates != other).to_numpy() for other in whole.values()], axis=0)
+    column.refuse(differs, f"could be {' or '.join(whole)}. {_ADVICE}")
+    return _nanoseconds(dates.astype("int64").to_numpy(), _TICKS[dates.dt.unit])[column.codes]

@@ -6,85 +6,59 @@ from collections.abc import Container
 from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.readers import columns
 from nlgcl_recbole.data.readers.cells import read_columns
-from nlgcl_recbole.data.readers.formats import open_tables, reading
-from nlgcl_recbole.data.readers.sources import Tables, table_sources
-from nlgcl_recbole.data.readers.tables import EmptyTable, Table
-from nlgcl_recbole.data.readers.text import SEPARATORS, TextTable
-from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.data.readers.decoding import text_lines
+from nlgcl_recbole.data.readers.formats import reading
+from nlgcl_recbole.data.readers.tables import Table
+from nlgcl_recbole.data.readers.text import TextTable
+from nlgcl_recbole.data.readers.workbook import Sheet
 from nlgcl_recbole.settings.schema import TableSettings
 
-_SEPARATOR = re.compile("|".join(map(re.escape, SEPARATORS)))
 _QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 
 def read_ids(
-    source: Tables, role: str, settings: TableSettings, known: Container[str]
-) -> list[str]:
-    """Distinct, and in order. The `known` ids settle whether a line is an id, a header or a row."""
-    if not settings.insists_on("columns"):
-        settings = settings.model_copy(update={"columns": None})
-    try:
-        tables = open_tables(table_sources(source, f"The list of {role}s"), [role], settings)
-    except EmptyTable:
-        return []
-    ids: list[str] = []
-    for table in tables:
-        with reading(table.name):
-            lines = None if _has_columns(table, role, settings, known) else table.lines()
-            ids += (
-                _listed(lines, role, settings, known) if lines else _column(table, role, settings)
-            )
-    return list(dict.fromkeys(ids))
+    table: Table, role: str, settings: TableSettings, known: Container[str]
+) -> tuple[list[str], bool]:
+    """The distinct ids, and whether each is a whole line of a file.
+
+    The `known` ids settle whether a line is an id, a header or a row.
+    """
+    with reading(table.name):
+        if isinstance(table, TextTable) and not _has_columns(table, role, settings, known):
+            lines = [line.rstrip("\r\n") for line in text_lines(table.data)]
+            table = Table(table.name, ["id"], [lines], "line")
+        elif isinstance(table, Sheet) and len(table.columns) == 1:
+            table = Table(table.name, ["id"], table.columns)
+        else:
+            index = 0 if len(table.header) == 1 else columns.require(table, role, settings)
+            return _column(table, index), False
+        ids = [_unquoted(line, known) for line in _column(table, 0)]
+    has_header = ids and ids[0] not in known and columns.names_all(ids[:1], [role], settings)
+    return list(filter(None, ids[1:] if has_header else ids)), True
 
 
-def _has_columns(table: Table, role: str, settings: TableSettings, known: Container[str]) -> bool:
-    """A line such as `book, used` names a column too, but may well be an id."""
-    if len(table.header) < 2 or not columns.names_all(table.header, [role], settings):
+def _has_columns(
+    table: TextTable, role: str, settings: TableSettings, known: Container[str]
+) -> bool:
+    """A line such as `book, used` names a column too, but may well be an id, or a row of data."""
+    found = columns.candidates(table.header, role, settings)
+    if len(table.header) < 2 or not found:
         return False
-    if not isinstance(table, TextTable):
-        return True
-    widths = {len(row.cells) for row in table.splits[table.separator][table.lines_above :]} - {0}
-    return widths != {1} and not any(as_id(line) in known for line in table.top)
+    above = table.top_lines[: table.start]
+    entries = [*table.top_lines, *(_unquoted(line.strip(), known) for line in above)]
+    if table.header_row is not None and not settings.insists_on(f"{role}_col"):
+        entries.append(table.top[table.header_row][found[0]])
+    widths = set(map(len, table.top[table.start :])) - {0}
+    return widths != {1} and not any(entry in known for entry in entries)
 
 
-def _cells(table: Table, index: int) -> list[str]:
-    return read_columns(table, {"id": index})["id"].ids().categories.tolist()
+def _column(table: Table, index: int) -> list[str]:
+    return read_columns(table, [index])[index].ids().categories.tolist()
 
 
-def _column(table: Table, role: str, settings: TableSettings) -> list[str]:
-    if len(table.header) == 1:
-        return _cells(table, 0)
-    return _cells(table, columns.find(table.name, table.header, role, settings, required=True) or 0)
-
-
-def _unquoted(text: str) -> str:
-    quoted = _QUOTED.fullmatch(text.strip())
-    return as_id(quoted[1].replace('""', '"') if quoted else text) or ""
-
-
-def _listed(table: Table, role: str, settings: TableSettings, known: Container[str]) -> list[str]:
-    """One id a line, perhaps quoted as in CSV, and perhaps under a header."""
-    ids = [line if line in known else _unquoted(line.rstrip(",;")) for line in _cells(table, 0)]
-    if ids and ids[0] not in known and columns.names_all(ids[:1], [role], settings):
-        del ids[0]
-    if settings.columns != [role]:
-        _refuse_rows(table, role, ids, known)
-    return list(filter(None, ids))
-
-
-def _refuse_rows(table: Table, role: str, lines: list[str], known: Container[str]) -> None:
-    """A line that is no id, but holds one, is more likely the row of a table with no header."""
-    for separator, cells in ((_SEPARATOR, slice(None)), (re.compile(" "), slice(1))):
-        split = [line for line in lines if separator.search(line)]
-        # An id that holds the separator shows that lines are whole.
-        if any(line in known for line in split):
-            continue
-        for line in split:
-            if line not in known and any(
-                _unquoted(c) in known for c in separator.split(line)[cells]
-            ):
-                raise UserError(
-                    f"{table.name}: the line {columns.shown(line)} is no known {role}, but holds "
-                    f"one. If the file is a table, give --{role}_col, or --columns {role},_ where "
-                    f"it has no header. If each line is one id, give --columns {role}."
-                )
+def _unquoted(line: str, known: Container[str]) -> str:
+    """A column that is saved as CSV may have quotes, and a separator at the end of each line."""
+    if not line.endswith(('"', ",", ";")) or line in known:
+        return line
+    quoted = _QUOTED.fullmatch(line := line.rstrip(",;").strip())
+    return as_id(quoted[1].replace('""', '"') if quoted else line) or ""

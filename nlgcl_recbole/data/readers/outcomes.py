@@ -7,7 +7,7 @@ import numpy as np
 
 from nlgcl_recbole.data.readers import columns
 from nlgcl_recbole.data.readers.cells import Column, matches
-from nlgcl_recbole.data.readers.tables import Table
+from nlgcl_recbole.data.readers.tables import NESTED, Table
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
 
@@ -15,16 +15,15 @@ from nlgcl_recbole.settings.schema import TableSettings
 def says_no(column: Column, settings: TableSettings) -> np.ndarray | None:
     """`None` where the values show that the column is no outcome, whatever its name."""
     chosen, name = settings.label_col, column.name
-    is_vague = column.is_optional = chosen is None and columns.is_a(name, "vague")
-    if chosen is None and (column.is_nested or _is_mostly_words(column)):
-        if column.is_nested or matches(column.words()[1], r"\d\D+\d").any():
-            return None
-        # Many words are categories. Two say yes and no, in words unknown here.
-        if is_vague and len(column.cells.unique()) > 2:
+    is_vague = chosen is None and columns.is_a(name, "vague")
+    is_words = column.holds_text().sum() > np.isfinite(column.loose_numbers).sum()
+    if chosen is None and is_words:
+        # Dates and lists are no outcome, and many words are categories. Two may be yes and no.
+        is_other = matches(column.words, rf"\d\D+\d|^{NESTED}$").any()
+        if is_other or (is_vague and len(column.words) > 2):
             return None
     advice = "Write it as 0 and 1, or ignore it with --label_col none."
-    values = column.numbers(advice=f" {advice}")
-    assert values is not None
+    values = column.numbers(f" {advice}")
     if is_vague and (values > 1).any():
         if (values <= 0).any():
             raise UserError(
@@ -35,19 +34,11 @@ def says_no(column: Column, settings: TableSettings) -> np.ndarray | None:
     is_count = columns.folded(name).endswith(("s", "count"))
     if chosen is None and not is_count and _values_are(values, {1, 2}):
         raise UserError(f"{column.table.name}: {name} is 1 or 2, and either may be no. {advice}")
-    bare = columns.chosen_name(settings, "label")
     # A setting that is carried over from a run may name a column that this table lacks.
-    is_turned = bare and bare != chosen and columns.named([name], bare)
+    is_turned = (
+        chosen and chosen.startswith(columns.NOT) and columns.is_chosen(name, "label", settings)
+    )
     return values > 0 if is_turned else ~(values > 0)
-
-
-def _is_mostly_words(column: Column) -> bool:
-    if (values := column.numbers(strict=False)) is None:
-        return True
-    if not (column.is_text and (unknown := np.isnan(values)).any()):
-        return False
-    codes, text = column.words()
-    return bool((unknown & matches(text, ".")[codes]).sum() > (~unknown).sum())
 
 
 def _values_are(values: np.ndarray, *options: set[int]) -> bool:
@@ -56,37 +47,36 @@ def _values_are(values: np.ndarray, *options: set[int]) -> bool:
     return ends in options and bool(np.isin(present, list(ends)).all())
 
 
-def doubtful_columns(
-    table: Table, role: str, settings: TableSettings, used: Container[int]
-) -> list[int]:
-    """Those with a word of a `label` or a `quantity` in their names, if no flag has chosen."""
-    if getattr(settings, f"{role}_col") is not None:
-        return []
-    found = [n for n, name in enumerate(table.header) if columns.hints_at(name, role)]
-    found = [index for index in found if index not in used]
-    if not found or role != "label":
-        return found
+def doubtful_columns(table: Table, role: str, used: Container[int]) -> list[int]:
+    """Those with a word of a `label` or a `quantity` in their names."""
+    found = [
+        n for n, name in enumerate(table.header) if n not in used and columns.hints_at(name, role)
+    ]
     # The first cell shows most columns, such as `watch_time`, to hold no yes or no.
-    first = dict(enumerate(table.first_row()))
+    first = dict(enumerate(table.first_row())) if found and role == "label" else {}
     return [index for index in found if not re.search("[2-9]|.{20}", first.get(index, ""))]
 
 
-def refuse_doubt(column: Column, role: str) -> None:
-    """Ask, if taking the column for the `role` would drop some rows and keep others."""
-    column.is_optional, name = True, column.name
-    if column.is_nested:
+def refuse_doubtful_outcome(column: Column, label: Column | None) -> None:
+    """Ask about a column of yes and no, unless it says what the outcome `label` does."""
+    name, advice = column.name, ""
+    if not _values_are(column.loose_numbers, {0, 1}, {-1, 1}):
         return
-    if role == "quantity":
-        if (negative := column.is_negative()).any() and not negative.all():
-            raise UserError(
-                f"{column.table.name}: {name} is negative in some rows, which may be returns. Give "
-                f"--quantity_col {name!r} to drop them, or --quantity_col none to keep them."
-            )
-    elif (values := column.numbers(strict=False)) is not None and _values_are(
-        values, {0, 1}, {-1, 1}
-    ):
+    if label:
+        agrees = (column.loose_numbers > 0) == (label.loose_numbers > 0)
+        if agrees.all() or not agrees.any() or columns.is_a(name, "reaction"):
+            return
+        advice = f"--label_col {label.name!r} to go by that column alone, "
+    raise UserError(
+        f"{column.table.name}: {name} says yes or no, and may be an outcome. Give {advice}"
+        f"--label_col {name!r} to keep the rows that say yes, --label_col "
+        f"{columns.NOT + name!r} to keep those that say no, or --label_col none to keep all."
+    )
+
+
+def refuse_doubtful_quantity(column: Column) -> None:
+    if (negative := column.is_negative()).any() and not negative.all():
         raise UserError(
-            f"{column.table.name}: {name} says yes or no, and may be an outcome. Give --label_col "
-            f"{name!r} to keep the rows that say yes, --label_col {columns.NOT + name!r} to keep "
-            "those that say no, or --label_col none to keep all."
+            f"{column.table.name}: {column.name} is negative in some rows, which may be returns. "
+            f"Give --quantity_col {column.name!r} to drop them, or --quantity_col none to keep all."
         )

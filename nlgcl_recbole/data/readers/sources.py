@@ -62,6 +62,11 @@ def name_of(source: TableSource) -> str:
     return f"the {type(source).__name__}"
 
 
+def refuse_unused_sheet(sheet: str | None, has_workbook: bool) -> None:
+    if sheet is not None and not has_workbook:
+        raise UserError(f"--sheet {sheet!r} is given, but no input is a workbook.")
+
+
 def stamp(data: Tables) -> list[Any]:
     """What changes when the tables do: each file's size and time, or the value in memory."""
     stamps = []

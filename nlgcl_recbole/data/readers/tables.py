@@ -1,102 +1,75 @@
 """A user's table in any format, as a header and columns on request."""
 
-from abc import ABC, abstractmethod
+import sys
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
+import pandas as pd
 import pyarrow as pa
 
-from nlgcl_recbole.data.ids import as_id
+from nlgcl_recbole.data.ids import as_id, is_several
 from nlgcl_recbole.errors import UserError
+
+# The text of a cell that holds several values. It is refused only in a column that is used.
+NESTED = "<list or object>"
 
 
 class EmptyTable(UserError):
     """A file that has not even a header."""
 
 
-class Table(ABC):
-    name: str
-    header: list[str]
+class Table:
+    """Columns of Arrow, pandas or Python values. A subclass may read them only when asked.
+
+    `numbers` says on which `unit` of the source each row stands.
+    """
+
     # What the reader passed over, for the user to see.
     notes: tuple[str, ...] = ()
+    # Further columns, from the names of folders such as `day=2026-01-01`.
+    partition: Mapping[str, str] = {}
 
-    @abstractmethod
-    def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]: ...
+    def __init__(
+        self,
+        name: str,
+        header: Sequence[str],
+        columns: Sequence[Any] = (),
+        unit: str = "row",
+        numbers: Sequence[Any] = range(1, sys.maxsize),
+    ) -> None:
+        self.name, self.header, self.columns = name, list(header), columns
+        self.unit, self.numbers = unit, numbers
+
+    def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
+        return [as_arrow(self.columns[index]) for index in wanted]
 
     def first_row(self) -> list[str]:
-        """A look at every column. A format whose columns are dear to read has a cheaper way."""
-        return [first_cell(cells) for cells in self.read(range(len(self.header)))]
+        """A cheap look at every column."""
+        return [first_cell(column) for column in self.columns]
 
     def place(self, row: int) -> str:
         """Where a user finds this row, counted from 0 among those that `read` returned."""
-        return f"{self.name}, row {row + 1}"
-
-    def lines(self) -> "Table | None":
-        """The same content as one column with no header, if it can be read so."""
-        return None
-
-
-class ArrowTable(Table):
-    """Columns that are in memory. `numbers` says on which `unit` of the file each row stands."""
-
-    def __init__(
-        self, name: str, table: pa.Table, unit: str = "row", numbers: Sequence[int] | None = None
-    ) -> None:
-        self.name, self.header, self.table = name, table.column_names, table
-        self.unit, self.numbers = unit, range(1, len(table) + 1) if numbers is None else numbers
-
-    def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        return [self.table.column(index) for index in wanted]
-
-    def place(self, row: int) -> str:
         return f"{self.name}, {self.unit} {self.numbers[row]}"
-
-
-class Partition(Table):
-    """A file below folders such as `day=2026-01-01`, which hold some of its columns."""
-
-    def __init__(self, table: Table, path: Path) -> None:
-        keys = dict(folder.split("=", 1) for folder in path.parent.parts if "=" in folder)
-        keys = {key: value for key, value in keys.items() if key not in table.header}
-        self.values = [unquote(v).replace("__HIVE_DEFAULT_PARTITION__", "") for v in keys.values()]
-        self.table, self.name, self.notes = table, table.name, table.notes
-        self.header = [*table.header, *keys]
-
-    def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        width = len(self.table.header)
-        own = [index for index in wanted if index < width] or [0]
-        cells = dict(zip(own, self.table.read(own), strict=True))
-        for index in set(wanted) - set(own):
-            constant = pa.repeat(self.values[index - width], len(cells[own[0]]))
-            cells[index] = pa.chunked_array([constant])
-        return [cells[index] for index in wanted]
-
-    def first_row(self) -> list[str]:
-        return self.table.first_row()
-
-    def place(self, row: int) -> str:
-        return self.table.place(row)
 
 
 class Stack(Table):
     """Tables with one header, read as one, so that every rule sees a whole column."""
 
     def __init__(self, tables: Sequence[Table]) -> None:
-        self.tables, self.header = tables, tables[0].header
-        self.notes = tuple(note for table in tables for note in table.notes)
-        self.name = f"{tables[0].name} and {tables[-1].name}"
+        first, last = tables[0], tables[-1]
+        name = " and ".join(table.name for table in tables[:2])
         if len(tables) > 2:
-            self.name = f"{len(tables):,} tables, {tables[0].name} to {tables[-1].name}"
+            name = f"{len(tables):,} tables, {first.name} to {last.name}"
+        super().__init__(name, [*first.header, *first.partition])
+        self.tables, self.notes = tables, tuple(note for table in tables for note in table.notes)
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        parts = [table.read(wanted) for table in self.tables]
+        parts = [_with_partition(table, wanted) for table in self.tables]
         self.starts = [0, *accumulate(len(part[0]) for part in parts)]
-        return [_joined(column) for column in zip(*parts, strict=True)]
+        return [_concatenated(column) for column in zip(*parts, strict=True)]
 
     def first_row(self) -> list[str]:
         return next(filter(any, (table.first_row() for table in self.tables)), [])
@@ -106,40 +79,48 @@ class Stack(Table):
         return self.tables[index].place(row - self.starts[index])
 
 
-def first_cell(cells: pa.ChunkedArray | pa.Array) -> str:
-    with suppress(IndexError, ValueError, OverflowError):
-        return str(cells[0].as_py())
-    return ""
+def _with_partition(table: Table, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
+    own = [index for index in wanted if index < len(table.header)] or [0]
+    cells = dict(zip(own, table.read(own), strict=True))
+    for index, value in enumerate(table.partition.values(), len(table.header)):
+        if index in wanted:
+            cells[index] = pa.chunked_array([pa.repeat(value, len(cells[own[0]]))])
+    return [cells[index] for index in wanted]
 
 
-def _joined(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
-    if any(pa.types.is_nested(part.type) for part in parts):
-        return nested(sum(map(len, parts)))
+def _concatenated(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
     if len({part.type for part in parts}) > 1:
-        parts = [plain(part).cast(pa.string()) for part in parts]
+        parts = [part.cast(pa.string()) for part in parts]
     return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type)
 
 
-def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """In a type that Arrow's functions take, in every version."""
-    is_coded = pa.types.is_dictionary(cells.type)
-    kind = cells.type.value_type if is_coded else cells.type
+def first_cell(column: Any) -> str:
+    with suppress(ValueError, OverflowError):  # Python cannot hold every value of Arrow's.
+        return str(next(iter(column), ""))
+    return ""
+
+
+def as_arrow(column: Any) -> pa.ChunkedArray:
+    """A column of any library, in a type that Arrow's functions take in every version."""
+    if isinstance(column, pd.Series | pd.Index):
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            codes = column.array.codes
+            return as_arrow(column.dtype.categories).take(pa.array(codes, mask=codes < 0))
+        is_mixed = column.dtype == object or isinstance(column.dtype, pd.SparseDtype)
+        column = column.tolist() if is_mixed else pa.array(column)
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        return as_text(column)
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
     if isinstance(kind, pa.BaseExtensionType) or pa.types.is_string_view(kind):
-        return as_text(cells.to_pylist())
-    return cells.cast(kind) if is_coded else cells
-
-
-def nested(rows: int) -> pa.ChunkedArray:
-    """Stands for a column of lists or objects, which is refused only if it is needed."""
-    return pa.chunked_array([pa.nulls(rows, pa.list_(pa.string()))])
+        return as_text(column.to_pylist())
+    if pa.types.is_nested(kind):
+        return as_text([NESTED] * len(column))
+    return pa.table({"cells": column})["cells"].cast(pa.string() if kind == pa.null() else kind)
 
 
 def as_text(values: Sequence[Any]) -> pa.ChunkedArray:
     """Cells of mixed types. Text that is not valid stays so, until its column is used."""
-    try:
-        texts = [v if type(v) is str or v is None else _text(v) for v in values]
-    except UserError:
-        return nested(len(values))
+    texts = [v if type(v) is str or v is None else _text(v) for v in values]
     try:
         return pa.chunked_array([pa.array(texts, pa.string())])
     except UnicodeError:
@@ -149,9 +130,7 @@ def as_text(values: Sequence[Any]) -> pa.ChunkedArray:
 
 def _text(value: Any) -> str | None:
     try:
-        return as_id(value)
+        return NESTED if type(value) in (list, dict) else as_id(value)
     except UserError:
-        if not isinstance(value, float):
-            raise
-        # As a spreadsheet shows it. That is a sound time, and a column of ids refuses it.
-        return f"{value:.15E}"
+        # A float too large to be exact is a sound time, and a column of ids refuses this spelling.
+        return NESTED if is_several(value) else f"{max(-1e99, min(float(value), 1e99)):.15E}"

@@ -8,9 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from nlgcl_recbole.data.readers import columns, headers
+from nlgcl_recbole.data.readers import columns
+from nlgcl_recbole.data.readers.headers import TOP_ROWS, WORD, Grid, shape
 from nlgcl_recbole.data.readers.sources import PART_WORDS
-from nlgcl_recbole.data.readers.tables import ArrowTable, EmptyTable, Table, as_text
+from nlgcl_recbole.data.readers.tables import EmptyTable, Table, as_text
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
 
@@ -18,43 +19,19 @@ from nlgcl_recbole.settings.schema import TableSettings
 _APART = re.compile("|".join(["returns?|refunds?|cancel.*", *PART_WORDS.values()]), re.IGNORECASE)
 
 
-class Sheet(Table):
+class Sheet(Grid):
     def __init__(
         self, name: str, rows: list[list[Any]], roles: Sequence[str], settings: TableSettings
     ) -> None:
-        self.name, self.rows = name, rows
-        top = [
-            [cell or "" for cell in as_text(row).to_pylist()] for row in rows[: headers.TOP_ROWS]
-        ]
-        # The columns that are in use: a table need not begin in the corner.
-        self.filled = [n for n in range(len(top[0])) if any(row[n] != "" for row in rows)]
-        self.top = top = [[row[n] for n in self.filled] for row in top]
-        row = headers.header_row(top, roles, settings)
-        self.header, self.start = top[row], row + 1
-        names = headers.stated_columns(self.header, roles, settings)
-        if names and len(names) == len(self.header):
-            is_header = columns.names_all(self.header, roles, settings)
-            if not (is_header or headers.is_unknown_header(self.header, top[row + 1 :])):
-                self.start = 0
-            self.header = names
+        # A table need not begin in the corner.
+        filled = [cells for cells in zip(*rows, strict=True) if any(cell != "" for cell in cells)]
+        top = (as_text(cells[:TOP_ROWS]).fill_null("").to_pylist() for cells in filled)
+        super().__init__(name, list(zip(*top, strict=True)), roles, settings)
+        self.columns, self.numbers = filled, range(self.start + 1, len(rows) + 1)
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
-        if self.start:
-            headers.refuse_lost_rows(self.name, self.top, self.start - 1, self.start, wanted[:2])
-        rows = self.rows[self.start :]
-        return [as_text([row[self.filled[index]] for row in rows]) for index in wanted]
-
-    def first_row(self) -> list[str]:
-        return next(filter(any, self.top[self.start :]), [])
-
-    def place(self, row: int) -> str:
-        return f"{self.name}, row {self.start + row + 1}"
-
-    def lines(self) -> Table | None:
-        if len(self.filled) > 1:
-            return None
-        cells = as_text([row[self.filled[0]] for row in self.rows])
-        return ArrowTable(self.name, pa.table({"id": cells}))
+        self.refuse_lost_rows(wanted[:2])
+        return [cells[self.start :] for cells in super().read(wanted)]
 
 
 def _contents(name: str, content: Path | BytesIO, chosen: str | None) -> dict[str, list[list[Any]]]:
@@ -95,20 +72,21 @@ def open_sheets(
     if settings.sheet is not None or not fitting:
         return list(sheets.values())
     layouts = {frozenset(map(columns.folded, sheet.header)) for sheet in fitting.values()}
-    titles = [word for title in fitting for word in re.findall("[A-Za-z]+", title)]
-    is_apart = len(fitting) > 1 and any(map(_APART.fullmatch, titles))
-    if (len(layouts) > 1 or is_apart) and len(roles) > 1:
+    is_apart = any(map(_APART.fullmatch, re.findall("[A-Za-z]+", " ".join(fitting))))
+    if len(roles) > 1 and len(fitting) > 1 and (len(layouts) > 1 or is_apart):
         raise UserError(
             f"{name}: the sheets {columns.listing(fitting)} hold users and items, but differ in "
             "their columns or in kind. Choose with --sheet NAME, or join several with --sheet "
             "NAME,NAME."
         )
     first = next(iter(fitting.values()))
-    if others := [title for title in sheets if title not in fitting]:
-        if more := [title for title in others if headers.continues(first, sheets[title])]:
+    others = {title: shape(sheet.header) for title, sheet in sheets.items() if title not in fitting}
+    for title, kinds in others.items():
+        if max(kinds) > WORD and kinds == shape(first.first_row()):
             raise UserError(
-                f"{name}: the sheet {more[0]!r} looks like more rows with no header. Name the "
+                f"{name}: the sheet {title!r} looks like more rows with no header. Name the "
                 "columns with --columns to read it too, or choose sheets with --sheet."
             )
-        first.notes = (f"Sheets not used: {columns.listing(others)}",)
+    if others:
+        first.notes += (f"Sheets not used: {columns.listing(others)}",)
     return list(fitting.values())

@@ -69,6 +69,7 @@ COLUMNS = {form: {"timestamp": spelt(form)} for form in FORMS} | {
     "date and digits": {"date": spelt("%Y%m%d"), "time": spelt("%H%M%S")},
     "date and a number": {"date": spelt("%d%m%Y").astype(int), "time": spelt("%H%M").astype(int)},
     "a spreadsheet's days": {"date": SECONDS / 86_400 + 25_569},
+    "a spreadsheet's time stamps": {"timestamp": SECONDS / 86_400 + 25_569},
     "twins": {"OrderDate": DAYS, "OrderTime": spelt("%H:%M"), "watch_time": "00:03:20"},
     "an unknown precise name": {
         "date": DAYS,

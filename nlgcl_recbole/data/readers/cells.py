@@ -97,7 +97,9 @@ class Column:
         self.refuse_unreadable()
         ids = self._distinct[1]
         if pa.types.is_floating(ids.type):
-            ids = as_text(ids.to_numpy(zero_copy_only=False)).combine_chunks()
+            # A narrower float keeps its type, which says up to what size it is exact.
+            floats = ids.to_numpy(zero_copy_only=False)
+            ids = as_text(floats.tolist() if floats.dtype == float else floats).combine_chunks()
         ids = ids.cast(pa.large_string()).fill_null("")
         if changed := respelled(ids):
             ids = self._respell(ids, changed)

@@ -20,6 +20,7 @@ DAY = 86_400 * SECOND
 _TICKS = {"s": SECOND, "ms": 10**6, "us": 10**3, "ns": 1}
 # Seconds since 1970 that a log may hold: 1979 to 2099. A thousand times as much is milliseconds.
 _BANDS = [seconds * 1000**step for step in range(4) for seconds in (3 * 10**8, 41 * 10**8)]
+# The unit of a number that lies between two of those bounds, or 0.
 _BAND_TICKS = np.array([0, SECOND, 0, 10**6, 0, 10**3, 0, 1, 0])
 # 1970 and the years around today, as a spreadsheet counts days.
 _SERIAL_1970, _SERIAL_DAYS = 25_569, (30_000, 70_000)
@@ -99,7 +100,7 @@ def _nanoseconds(ticks: np.ndarray, tick: np.ndarray | int) -> np.ndarray:
 
 
 def _from_numbers(column: Column, numbers: np.ndarray) -> Times:
-    """The digits of a date, a Unix time, a spreadsheet's days, or else plain numbers."""
+    """The digits of a date, a Unix time, a spreadsheet's days, `0930`, or else plain numbers."""
     sample = numbers[:: len(numbers) // _SAMPLE + 1]
     padded = re.match(r"0\d+", first_cell := str(column.cells[0]))
     digits = len(padded[0] if padded else f"{np.median(sample):.0f}")
@@ -112,7 +113,8 @@ def _from_numbers(column: Column, numbers: np.ndarray) -> Times:
         return Times(column, "date", dates, numbers)
     if (ticks := _unix_ticks(numbers)) is not None:
         return Times(column, "date", _nanoseconds(numbers, ticks), numbers)
-    if "dat" in column.name.lower() and (np.digitize(numbers, _SERIAL_DAYS) == 1).all():
+    is_dated = re.search("dat|stamp", column.name.lower())
+    if is_dated and (np.digitize(numbers, _SERIAL_DAYS) == 1).all():
         seconds = np.round((numbers - _SERIAL_1970) * 86_400.0).astype(np.int64)
         return Times(column, "date", seconds * SECOND, numbers)
     # A leading zero, as in `0930` or `093000`, shows a time of day.
@@ -127,14 +129,9 @@ def from_digits(numbers: np.ndarray, width: int) -> np.ndarray | None:
     """Nanoseconds since midnight, if the numbers can be `HHMMSS`, `HHMM` or hours of that width."""
     digits = numbers.astype(np.int64) * 100 ** max((6 - width) // 2, 0)
     hours, minutes, seconds = digits // 10_000, digits // 100 % 100, digits % 100
-    if (
-        (numbers % 1).any()
-        or hours.min() < 0
-        or hours.max() > 24
-        or max(minutes.max(), seconds.max()) > 59
-    ):
-        return None
-    return (hours * 3600 + minutes * 60 + seconds) * SECOND
+    fits = (digits >= 0) & (hours <= 24) & (minutes < 60) & (seconds < 60)
+    is_whole = numbers.dtype.kind != "f" or not (numbers % 1).any()
+    return (hours * 3600 + minutes * 60 + seconds) * SECOND if is_whole and fits.all() else None
 
 
 def _unix_ticks(numbers: np.ndarray) -> np.ndarray | int | None:

@@ -57,7 +57,12 @@ def _matrix_table(name: str, matrix: Any) -> Table:
     """Rows are users and columns are items, both counted from 0. A stored zero is no entry."""
     if matrix.ndim != 2:
         raise UserError(f"{name} must have a row for each user and a column for each item.")
-    return Table(name, ["user", "item", "rating"], list(map(pa.array, sp.find(matrix))), "entry")
+    rows = sp.csr_array(matrix, copy=True)
+    rows.sum_duplicates()
+    rows.eliminate_zeros()
+    entries = rows.tocoo()
+    cells = [pa.array(values) for values in (entries.row, entries.col, entries.data)]
+    return Table(name, ["user", "item", "rating"], cells, "entry")
 
 
 def _pandas_table(name: str, frame: pd.DataFrame) -> Table:
@@ -65,7 +70,8 @@ def _pandas_table(name: str, frame: pd.DataFrame) -> Table:
     header, cells = list(map(str, frame.columns)), [column for _, column in frame.items()]
     if frame.index.names != [None] or not pd.api.types.is_integer_dtype(frame.index):
         for level, label in enumerate(frame.index.names):
-            if (label := str(label or f"level_{level}")) not in header:
+            label = str(label or (f"level_{level}" if frame.index.nlevels > 1 else "index"))
+            if label not in header:
                 header.append(label)
                 cells.append(frame.index.get_level_values(level))
     return Table(name, header, cells, numbers=frame.index)
@@ -85,8 +91,12 @@ def _dict_table(
     if any(hasattr(value, "columns") for value in given.values()):
         raise UserError("A dict holds each user's items. Give a split as a tuple: (train, test).")
     if len(given) < 1000 and columns.names_all(list(map(str, given)), roles, settings):
-        by_name = {key: v if isinstance(v, dict) else _listed(v) for key, v in given.items()}
-        return _pandas_table(name, pd.DataFrame(by_name, dtype=object))
+        # `DataFrame.to_dict` gives each column as its cells by row.
+        cells = [_listed(v.values() if isinstance(v, Mapping) else v) for v in given.values()]
+        labels = {tuple(v) for v in given.values() if isinstance(v, Mapping)}
+        if len(labels) > 1 or len(set(map(len, cells))) > 1:
+            raise UserError(f"The columns of {name} must have the same rows.")
+        return Table(name, list(map(str, given)), cells)
     if len(roles) == 1:
         return Table(name, roles, [list(given)])
     # A user with no item keeps a row, so as not to vanish from a history.
@@ -106,6 +116,8 @@ def memory_table(source: TableSource, roles: Sequence[str], settings: TableSetti
     name = name_of(source)
     if sp.issparse(source):
         return _matrix_table(name, source)
+    if isinstance(source, Mapping):
+        return _dict_table(name, source, roles, settings)
     if isinstance(source, pd.Index):
         return _pandas_table(name, source.to_frame(index=False))
     if isinstance(source, pd.Series | pd.DataFrame):
@@ -116,15 +128,12 @@ def memory_table(source: TableSource, roles: Sequence[str], settings: TableSetti
             return Table(name, roles, [source])
         return table
     try:
-        if isinstance(source, Mapping):
-            return _dict_table(name, source, roles, settings)
         source = source.collect() if hasattr(type(source), "sink_ipc") else source
         # Polars' own conversion avoids string views, which few of Arrow's functions take.
         source = source.to_arrow() if hasattr(type(source), "to_arrow") else source
-        whole = pa.table(
-            {"id": source} if isinstance(source, pa.Array | pa.ChunkedArray) else source
-        )
-    except (MemoryError, UserError):
+        is_column = isinstance(source, pa.Array | pa.ChunkedArray)
+        whole = pa.table({"id": source} if is_column else source)
+    except MemoryError:
         raise
     except Exception as error:  # Each library has errors of its own.
         raise UserError(f"Cannot read {name} as a table: {error}") from None

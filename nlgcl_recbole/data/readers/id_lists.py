@@ -27,8 +27,8 @@ def read_ids(
         if isinstance(table, TextTable) and not _has_columns(table, role, settings, known):
             lines = [line.rstrip("\r\n") for line in text_lines(table.data)]
             table = Table(table.name, ["id"], [lines], "line")
-        elif isinstance(table, Sheet) and len(table.columns) == 1:
-            table = Table(table.name, ["id"], table.columns)
+        elif isinstance(table, Sheet) and len(table.header) == 1:
+            table = Table(table.name, ["id"], [table.whole_column(0)])
         else:
             index = 0 if len(table.header) == 1 else columns.require(table, role, settings)
             return _column(table, index), False

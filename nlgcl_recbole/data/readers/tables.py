@@ -95,8 +95,9 @@ def _concatenated(parts: Sequence[pa.ChunkedArray]) -> pa.ChunkedArray:
 
 
 def first_cell(column: Any) -> str:
-    with suppress(ValueError, OverflowError):  # Python cannot hold every value of Arrow's.
-        return str(next(iter(column), ""))
+    # The column may be empty, and Python cannot hold every value of Arrow's.
+    with suppress(IndexError, ValueError, OverflowError):
+        return str((column.array if isinstance(column, pd.Series) else column)[0])
     return ""
 
 
@@ -114,7 +115,7 @@ def as_arrow(column: Any) -> pa.ChunkedArray:
     if isinstance(kind, pa.BaseExtensionType) or pa.types.is_string_view(kind):
         return as_text(column.to_pylist())
     if pa.types.is_nested(kind):
-        return as_text([NESTED] * len(column))
+        return pa.chunked_array([pa.repeat(NESTED, len(column))])
     return pa.table({"cells": column})["cells"].cast(pa.string() if kind == pa.null() else kind)
 
 

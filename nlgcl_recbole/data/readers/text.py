@@ -64,11 +64,11 @@ def _separator(
     ]
     if named:
         return max(named, key=lambda option: option[:-1])[-1]
-    bare = [
-        re.sub('"[^"]*"', "", line) for line in lines if line.strip() and not COMMENT.match(line)
-    ]
+    body = (line for line in lines if line.strip() and not COMMENT.match(line))
+    bare = [re.sub('"[^"]*"', "", line) for line in body]
     held = {separator: sum(separator in line for line in bare) for separator in splits}
-    return next((s for s in held if 2 * held[s] > len(bare)), max(held, key=held.__getitem__))
+    likeliest = max(held, key=lambda s: (s != " ", held[s]))
+    return next((s for s in held if 2 * held[s] > len(bare)), likeliest)
 
 
 class TextTable(Grid):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import chain, takewhile
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -43,21 +43,13 @@ def time_columns(table: Table, settings: TableSettings, used: Container[int]) ->
     # No other column can outrank these, so none is read.
     if any(_PRECISE.fullmatch(first.get(index, "")) for index in stamps):
         return stamps
-    by_name = [index for index, name in enumerate(header) if columns.hints_at(name, "time")]
-    by_cell = [
-        index
-        for index, cell in first.items()
-        if index not in used and _LIKE_A_TIME.fullmatch(cell.strip())
-        if not re.search("duration|length", columns.folded(header[index]))
-    ]
-    return sorted(
-        {
-            *by_name,
-            *by_cell,
-            *chain(clock, *columns.tiers(header, "clock")),
-            *([] if days else calendar),
-        }
-    )
+    found = {*clock, *([] if days else calendar)}
+    for index, name in enumerate(header):
+        looks_so = index not in used and _LIKE_A_TIME.fullmatch(first.get(index, "").strip())
+        is_named = columns.hints_at(name, "time") or columns.is_a(name, "clock")
+        if is_named or (looks_so and not re.search("duration|length", columns.folded(name))):
+            found.add(index)
+    return sorted(found)
 
 
 def _parts(header: Sequence[str], names: Sequence[str], fewest: int) -> list[int]:
@@ -117,7 +109,7 @@ def _read(column: Column, time_format: str | None) -> Times:
 
 
 def _choose(found: list[Column], read: Callable[[Column], Times]) -> list[Times]:
-    """A precise time wins over a date, and a date is joined with its time of day."""
+    """Among the columns with usual names, a precise time wins over a date."""
     names = [column.name for column in found]
     if columns.is_atomic(found[0].table.header) and (own := columns.named(names, "timestamp")):
         return [read(found[own[0]])]
@@ -128,23 +120,26 @@ def _choose(found: list[Column], read: Callable[[Column], Times]) -> list[Times]
     days = [times for times in named if times.kind == "date"] or [read(found[n]) for n in dated]
     if not days:
         return [_unless_duration(_finest(named))]
-    if _is_precise(day := _finest(days)):
-        return [day]
+    return [day] if _is_precise(day := _finest(days)) else _beside_date(day, found, read)
 
+
+def _beside_date(day: Times, found: list[Column], read: Callable[[Column], Times]) -> list[Times]:
+    """A precise time of the same day under any name; or the date, with any time of day."""
     others = []
     for column in found:
-        with suppress(UserError, pa.ArrowException):
+        with suppress(UserError, pa.ArrowException):  # It may hold no times after all.
             others.append(read(column))
     if finer := [times for times in others if _is_precise(times) and _falls_on(times, day)]:
         return [_finest(finer)]
     # Beside `order_date`, its time of day is `order_time`.
+    names = [column.name for column in found]
     twin = columns.named(names, columns.folded(day.column.name).replace("date", "time"))
+    timed = columns.tiers(names, "time")[0]
     places = [n for tier in (timed, twin, *columns.tiers(names, "clock")) for n in tier]
-    clocks = [
-        times for n in places if (times := read(found[n])).kind != "date" and times is not day
-    ]
+    beside = (read(found[index]) for index in places if found[index] is not day.column)
+    clocks = [times for times in beside if times.kind != "date"]
     of_day = _of_day(clocks[0]) if clocks else None
-    is_bare_time = any(times.kind != "date" for times in named)
+    is_bare_time = bool(clocks) and columns.is_a(clocks[0].column.name, "time")
     if of_day is not None and not (is_bare_time and 0 < of_day.max() < _DAWN):
         return [day, clocks[0]]
     # `10:15:00` under another name may be either.

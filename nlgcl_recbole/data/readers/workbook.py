@@ -23,15 +23,19 @@ class Sheet(Grid):
     def __init__(
         self, name: str, rows: list[list[Any]], roles: Sequence[str], settings: TableSettings
     ) -> None:
-        # A table need not begin in the corner.
-        filled = [cells for cells in zip(*rows, strict=True) if any(cell != "" for cell in cells)]
-        top = (as_text(cells[:TOP_ROWS]).fill_null("").to_pylist() for cells in filled)
-        super().__init__(name, list(zip(*top, strict=True)), roles, settings)
-        self.columns, self.numbers = filled, range(self.start + 1, len(rows) + 1)
+        self.rows = rows
+        # The columns that are in use: a table need not begin in the corner.
+        self.filled = [n for n in range(len(rows[0])) if any(row[n] != "" for row in rows)]
+        top = [as_text([row[n] for n in self.filled]).fill_null("") for row in rows[:TOP_ROWS]]
+        super().__init__(name, [row.to_pylist() for row in top], roles, settings)
+        self.numbers = range(self.start + 1, len(rows) + 1)
+
+    def whole_column(self, index: int) -> list[Any]:
+        return [row[self.filled[index]] for row in self.rows]
 
     def read(self, wanted: Sequence[int]) -> list[pa.ChunkedArray]:
         self.refuse_lost_rows(wanted[:2])
-        return [cells[self.start :] for cells in super().read(wanted)]
+        return [as_text(self.whole_column(index)[self.start :]) for index in wanted]
 
 
 def _contents(name: str, content: Path | BytesIO, chosen: str | None) -> dict[str, list[list[Any]]]:

@@ -78,8 +78,8 @@ class Known:
         """
         if not (unknown := [name for name, is_known in names.items() if not is_known]):
             return None
-        in_ids = "".join(c for c in f"{_SEPARATORS}: " for ids in self.maps if c in ids.characters)
-        in_lines = "".join(compress(names, names.values())) if form == "lines" else in_ids
+        in_ids = {c for c in f"{_SEPARATORS}: " for ids in self.maps if c in ids.characters}
+        in_lines = set("".join(compress(names, names.values()))) if form == "lines" else in_ids
         for name in filter(_MARKED.search, unknown):
             bare = _BULLET.sub("", name)
             if any(self._is_id(cell) for cell in {*_cells(bare, in_ids), *_cells(bare, in_lines)}):
@@ -87,7 +87,7 @@ class Known:
         if " " in in_lines and form != "typed":
             return None
         # Each distinct word is looked up once, which clears most long lists.
-        kept = in_ids if form == "lines" else ""
+        kept = in_ids if form == "lines" else set()
         found = set(filter(self._is_id, set(_words(" ".join(unknown), kept))))
         for name in unknown if found else ():
             is_id = [word in found for word in _words(name, kept)]
@@ -99,12 +99,12 @@ class Known:
         return self._spelled(text.strip(_WRAPPING))[1]
 
 
-def _cells(text: str, kept: str) -> list[str]:
+def _cells(text: str, kept: set[str]) -> list[str]:
     """The text between separators, except for those that are `kept`."""
     for separator in (*_SEPARATORS, "::"):
         text = text if separator[0] in kept else text.replace(separator, "\0")
     return text.split("\0")
 
 
-def _words(text: str, kept: str) -> list[str]:
+def _words(text: str, kept: set[str]) -> list[str]:
     return " ".join(_cells(text, kept)).split()

@@ -35,10 +35,9 @@ def says_no(column: Column, settings: TableSettings) -> np.ndarray | None:
     if chosen is None and not is_count and _values_are(values, {1, 2}):
         raise UserError(f"{column.table.name}: {name} is 1 or 2, and either may be no. {advice}")
     # A setting that is carried over from a run may name a column that this table lacks.
-    is_turned = (
-        chosen and chosen.startswith(columns.NOT) and columns.is_chosen(name, "label", settings)
-    )
-    return values > 0 if is_turned else ~(values > 0)
+    if chosen and chosen.startswith(columns.NOT) and columns.is_chosen(name, "label", settings):
+        return values > 0
+    return ~(values > 0)
 
 
 def _values_are(values: np.ndarray, *options: set[int]) -> bool:

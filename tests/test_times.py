@@ -69,6 +69,7 @@ COLUMNS = {form: {"timestamp": spelt(form)} for form in FORMS} | {
     "date and digits": {"date": spelt("%Y%m%d"), "time": spelt("%H%M%S")},
     "date and a number": {"date": spelt("%d%m%Y").astype(int), "time": spelt("%H%M").astype(int)},
     "a spreadsheet's days": {"date": SECONDS / 86_400 + 25_569},
+    "a spreadsheet's time stamps": {"timestamp": SECONDS / 86_400 + 25_569},
     "twins": {"OrderDate": DAYS, "OrderTime": spelt("%H:%M"), "watch_time": "00:03:20"},
     "an unknown precise name": {
         "date": DAYS,
@@ -189,6 +190,13 @@ def test_a_date_is_read_right_or_not_at_all(moments, form):
     assert [(first + timedelta(seconds=t // 10**9)).date() for t in times] == [
         moment.date() for moment in moments
     ]
+
+
+def test_a_count_beside_a_date_needs_a_choice():
+    columns = {"date": DAYS, "timestamp": SECONDS - SECONDS.min()}
+    with pytest.raises(nl.UserError, match="--time_col 'timestamp'"):
+        read(columns)
+    assert read(columns, time_col="timestamp") == columns["timestamp"].tolist()
 
 
 def test_short_times_beside_a_date_may_be_durations():

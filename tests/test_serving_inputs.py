@@ -369,7 +369,7 @@ def test_exclude_all_covers_a_user_whom_the_k_core_removed():
     run = nl.train(table, min_interactions=3, **QUICK)
     lists = run.recommend(["x"], 99, unknown="popular")
     assert sorted(set(run.items) - set(lists["item_id"])) == ["i1", "i2"]
-    assert "x" not in run.users and not run.model.filtered.nnz
+    assert "x" not in run.users and not run.model.ruled_out.pairs.nnz
 
 
 def test_exclude_all_covers_a_user_whose_every_row_says_no():
@@ -384,3 +384,10 @@ def test_exclude_all_covers_a_user_whose_every_row_says_no():
     assert [left_out(user) for user in "xyzw"] == [["i1", "i2"], ["i3"], [], []]
     assert left_out("y", history={"y": ["i5"]}) == ["i3", "i5"]
     assert left_out("x", exclude="train") == [] and "x" not in run.users
+
+
+def test_a_sheet_is_refused_where_no_list_is_a_workbook(shop):
+    Path("deny.txt").write_text("i1\n")
+    for verb in (shop.recommend, shop.similar):
+        with pytest.raises(nl.UserError, match="sheet"):
+            verb(deny=Path("deny.txt"), sheet="Recalled")

@@ -46,7 +46,7 @@ def evaluate(
     chosen = {key: v for key, v in {"metrics": metrics, "topk": topk}.items() if v is not None}
     settings = MetricSettings.check({**run.model.config, **chosen})
     if data is not None:
-        pairs, _ = Inputs(dict(run.model.config), options, has_pairs=True).pairs(data, "data")
+        pairs, _ = Inputs(run.model.config, options, has_pairs=True).pairs(data, "data")
         target = _new_pairs(run, pairs)
     elif options:
         raise UserError(f"Unknown option {next(iter(options))}, or it needs --data.")

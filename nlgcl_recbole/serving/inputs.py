@@ -44,7 +44,7 @@ class Inputs:
     `paths` lists what has been read.
     """
 
-    def __init__(self, config: dict[str, Any], options: dict[str, Any], has_pairs: bool) -> None:
+    def __init__(self, config: Mapping[str, Any], options: dict[str, Any], has_pairs: bool) -> None:
         self.config, self.options, self.has_pairs = config, options, has_pairs
         self.paths: list[Path] = []
         self.has_workbook = False
@@ -62,7 +62,7 @@ class Inputs:
         # Columns such as `item,_` can describe only lists of that role, and the run's own none.
         if (named := set(given.columns or ()) - {"_"}) in ({"user"}, {"item"}):
             ignored = ignored - {"columns"} if named == {role} else ignored | {"columns"}
-        config = self.config | {"columns": None} if role else self.config
+        config = {**self.config, "columns": None} if role else self.config
         return given.model_copy(update=dict.fromkeys(ignored)).remembering(config)
 
     def note(self, tables: list[TableSource]) -> bool:

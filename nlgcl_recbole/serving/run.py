@@ -87,7 +87,7 @@ class Run:
         arguments.choice("exclude", exclude, "all", "train", "none")
         arguments.choice("unknown", unknown, "error", "popular")
         output = None if out is None else Output("out", out, RECOMMENDATIONS, overwrite)
-        inputs = Inputs(dict(self.model.config), options, has_pairs=history is not None)
+        inputs = Inputs(self.model.config, options, has_pairs=history is not None)
         recommender, recent = self.recommender, None
         known = [recommender.users]
         if history is not None:
@@ -114,7 +114,7 @@ class Run:
         """`item_id`, `similar_item_id`, `rank` and `score`, a cosine. Otherwise as `recommend`."""
         k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
         output = None if out is None else Output("out", out, NEIGHBOURS, overwrite)
-        inputs = Inputs(dict(self.model.config), options, has_pairs=False)
+        inputs = Inputs(self.model.config, options, has_pairs=False)
         names = inputs.ids(items, "items", self.recommender.items)
         blocks = self.recommender.similar(names, k, self._allowed(inputs, allow, deny), threads)
         return self._deliver(blocks, SIMILAR, output, inputs)
@@ -145,6 +145,7 @@ class Run:
     def _deliver(
         self, blocks: Iterator[Lists], names: tuple[str, ...], output: Output | None, inputs: Inputs
     ) -> pd.DataFrame | None:
+        inputs.finish()
         items = self.recommender.items
         if output is None:
             return to_frame(blocks, names, items)

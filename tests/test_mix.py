@@ -11,7 +11,7 @@ from torch.testing import assert_close
 import naive
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, cut_short, pairs_of, prepared, same_weights
-from nlgcl_recbole.models.mix_fit import Layers, Shortlists
+from nlgcl_recbole.models.mix import Layers, Shortlists
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.factory import build_trainer
 from nlgcl_recbole.scoring.evaluator import Evaluator

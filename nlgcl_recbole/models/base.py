@@ -76,7 +76,7 @@ class GeneralGraphRecommender(GeneralRecommender):
         # What `propagate` runs over. The start and fold-in always use `graph`.
         self.weighted_graph = self.graph
         self.backend = backend_name(config["backend"], self.device)
-        self.threads = config["threads"] or torch.get_num_threads()
+        self.threads, self.seed = config["threads"] or torch.get_num_threads(), config["seed"]
         self.ops = load_backend(self.backend, self.device, self.threads, width)
         self.user_embedding, self.item_embedding = (
             nn.Embedding.from_pretrained(self.initialise(torch.empty(n, width)), False)
@@ -85,6 +85,10 @@ class GeneralGraphRecommender(GeneralRecommender):
         self._first_rows = [table[1].tolist() for table in self.tables]
         self._epoch = -1
         self._vectors: tuple[Any, tuple[Tensor, Tensor]] | None = None
+        self.setup()
+
+    def setup(self) -> None:
+        """Make the model's own weights and buffers, beside the two tables."""
 
     @classmethod
     def step_memory(cls, settings: Any) -> StepMemory:
@@ -177,10 +181,8 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def vectors(self) -> tuple[Tensor, Tensor]:
         """`forward()` with no gradient, dropout or noise, kept until weights or mode change."""
-        state = [
-            (weight.data_ptr(), weight._version)
-            for weight in chain(self.parameters(), self.buffers())
-        ]
+        weights = chain(self.parameters(), self.buffers())
+        state = [(weight.data_ptr(), weight._version) for weight in weights]
         if self._vectors is None or self._vectors[0] != state:
             was_training, self.training = self.training, False
             with torch.no_grad():

@@ -1,15 +1,134 @@
-"""LightGCN's propagation with the two parts that `fast` adds: `item_exponent` and `fitted_mix`."""
+"""LightGCN's propagation with the two parts that `fast` adds: `item_exponent` and `fitted_mix`.
 
+`docs/method.md` has the objective of the mix's fit to validation pairs.
+"""
+
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from torch import Tensor
 
-from nlgcl_recbole.models import mix_fit
 from nlgcl_recbole.models.base import GeneralGraphRecommender, Judge
-from nlgcl_recbole.scoring.evaluator import Evaluation
+from nlgcl_recbole.scoring.evaluator import Evaluation, hits
+
+# A constant, the log of the layer's length, and the log of the degree.
+_FEATURES = 3
+# Rare nodes lie far from those that a fit sees, and must not get wild weights.
+_FARTHEST = 3.0
+_CANDIDATES = 50
+_MOST_USERS, _NEWTON_STEPS = 3000, 3
+# In units of one user's evidence: the pull toward the plain mean, and toward the mix before.
+_PRIOR, _DAMPING = 0.1, 0.5
+_LONGEST_STEP = 1.0
+# A move that costs more than this share of the score is taken back.
+_NOISE = 0.01
+
+
+class Layers:
+    """`Z_v = mean_l exp(mix[side(v), l] · features[v, l]) E_vˡ`. A mix of zeros gives the mean.
+
+    The features are centred on each side's mean over pairs, so a mix outlasts more training.
+    """
+
+    def __init__(self, layers: Sequence[Tensor], degree: Tensor, n_users: int) -> None:
+        self.layers, self.degree, self.n_users = layers, degree, n_users
+        lengths = torch.stack([layer.norm(dim=1) for layer in layers], 1).clamp(min=1e-12)
+        degrees = degree.clamp(min=1)[:, None].expand_as(lengths)
+        logs = torch.stack([lengths, degrees], 2).log()
+        centred = [
+            side - torch.tensordot(pairs / pairs.sum(), side, 1)
+            for side, pairs in zip(self.sides(logs), self.sides(degree), strict=True)
+        ]
+        ones = torch.ones_like(lengths)[..., None]
+        self.features = torch.cat([ones, torch.cat(centred).clamp(-_FARTHEST, _FARTHEST)], 2)
+
+    def sides(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return rows[: self.n_users], rows[self.n_users :]
+
+    def weights(self, mix: Tensor) -> Tensor:
+        """`[nodes, layers]`."""
+        sides = zip(self.sides(self.features), mix, strict=True)
+        exponents = torch.cat([(features * own).sum(2) for features, own in sides])
+        return exponents.exp() / len(self.layers)
+
+    def mixed(self, mix: Tensor) -> Tensor:
+        weights = self.weights(mix)
+        final = self.layers[0] * weights[:, :1]
+        for place, layer in enumerate(self.layers[1:], 1):
+            final.addcmul_(layer, weights[:, place, None])
+        return final
+
+
+class Shortlists:
+    """Some users' best items, with the product of each layer of a user and each layer of an item.
+
+    `wanted` is each candidate's share of its user's validation pairs.
+    """
+
+    def __init__(self, layers: Layers, users: Tensor, items: Tensor, wanted: Tensor) -> None:
+        self.layers, self.users, self.wanted = layers, users, wanted
+        self.items, self.is_padding = items + layers.n_users, items == 0
+        own = torch.stack([layer[users] for layer in layers.layers], 2)
+        # [users, candidates, the item's layer, the user's layer], with few rows gathered at a time.
+        blocks = list(zip(self.items.split(64), own.split(64), strict=True))
+        by_item_layer = [
+            torch.cat([x.index_select(0, i.ravel()).view(*i.shape, -1) @ u for i, u in blocks])
+            for x in layers.layers
+        ]
+        self.products = torch.stack(by_item_layer, 2)
+        self.features = layers.features[users], layers.features[self.items]
+
+    def derivatives(self, mix: Tensor) -> tuple[Tensor, Tensor]:
+        """The gradient and Gauss-Newton Hessian of `−Σ wanted · log softmax(scores)`."""
+        weights = self.layers.weights(mix)
+        of_user, of_item = weights[self.users], weights[self.items]
+        terms = self.products * of_item[..., None] * of_user[:, None, None]
+        by_user_layer, by_item_layer = terms.sum(2), terms.sum(3)
+        user_slopes = (by_user_layer[..., None] * self.features[0][:, None]).flatten(2)
+        item_slopes = (by_item_layer[..., None] * self.features[1]).flatten(2)
+        slopes = torch.cat([user_slopes, item_slopes], 2)
+        chance = by_item_layer.sum(2).masked_fill(self.is_padding, -torch.inf).softmax(1)
+        slopes = (slopes - chance[:, None] @ slopes).flatten(0, 1)
+        expected = (chance * self.wanted.sum(1, keepdim=True)).view(-1, 1)
+        return -self.wanted.ravel() @ slopes, slopes.T @ (expected * slopes)
+
+    def improved(self, mix: Tensor) -> Tensor:
+        for _ in range(_NEWTON_STEPS):
+            gradient, hessian = (part.cpu().double() for part in self.derivatives(mix))
+            hessian.diagonal().add_(_PRIOR + _DAMPING)
+            step = torch.linalg.solve(hessian, gradient + _PRIOR * mix.cpu().ravel()).view_as(mix)
+            mix = mix - (step / max(1.0, float(step.abs().max()) / _LONGEST_STEP)).to(mix)
+        return mix
+
+
+def _shortlists(layers: Layers, ranking: Evaluation) -> Shortlists | None:
+    """For trained users whose list holds a validation pair."""
+    ranked, like = ranking.ranked[:, :_CANDIDATES], layers.features
+    is_hit, is_trained = hits(ranked, ranking.target), layers.degree.cpu().numpy() > 0
+    kept = np.flatnonzero(is_hit.any(1) & is_trained[ranking.users])
+    if not len(kept):
+        return None
+    kept = kept[:: -(-len(kept) // _MOST_USERS)]
+    wanted = is_hit[kept] / np.diff(ranking.target.indptr)[kept, None]
+    users, items = (torch.tensor(ids[kept], device=like.device) for ids in (ranking.users, ranked))
+    return Shortlists(layers, users, items, torch.from_numpy(wanted).to(like))
+
+
+def fitted_mix(layers: Layers, mix: Tensor, judge: Judge) -> tuple[Tensor, Evaluation]:
+    """A mix that starts from `mix` and validates about as well or better, with its evaluation."""
+    before = judge(*layers.sides(layers.mixed(mix)))
+    if shortlists := _shortlists(layers, before):
+        proposed = shortlists.improved(mix)
+        # The shortlists cannot show an item that rises from outside them; a full ranking does.
+        for tried in (proposed, mix.lerp(proposed, 0.3)):
+            if not tried.isfinite().all():
+                break
+            after = judge(*layers.sides(layers.mixed(tried)))
+            if after.merit - before.merit >= -_NOISE * abs(before.merit):
+                return tried, after
+    return mix, before
 
 
 class LayerMixRecommender(GeneralGraphRecommender):
@@ -18,15 +137,14 @@ class LayerMixRecommender(GeneralGraphRecommender):
     layer_mix: Tensor
     item_exponent: Tensor
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        super().__init__(config, dataset)
+    def setup(self) -> None:
         self.weighted_graph = self.graph.with_item_exponent(self.settings.item_exponent)
-        mix = torch.zeros(2, self.settings.n_layers + 1, mix_fit.N_FEATURES)
+        mix = torch.zeros(2, self.settings.n_layers + 1, _FEATURES)
         exponent = torch.tensor([self.settings.item_exponent])
         for name, value in {"layer_mix": mix, "item_exponent": exponent}.items():
             self.register_buffer(name, value, persistent=self.settings.fitted_mix)
         if self.settings.fitted_mix:
-            self.fitted_buffers, self.validation_depth = ("layer_mix",), mix_fit.CANDIDATES
+            self.fitted_buffers, self.validation_depth = ("layer_mix",), _CANDIDATES
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
         """Weights score as they did when saved. Those of `paper` come with neither buffer."""
@@ -39,9 +157,9 @@ class LayerMixRecommender(GeneralGraphRecommender):
             self.__dict__.pop("edge_weight", None)
         super()._load_from_state_dict(state, prefix, *rest)
 
-    def _layers(self) -> mix_fit.Layers:
+    def _layers(self) -> Layers:
         degrees = self.graph.degrees(self.layer_mix)
-        return mix_fit.Layers(self.propagate().layers, degrees, self.n_users)
+        return Layers(self.propagate().layers, degrees, self.n_users)
 
     def readout(self) -> Tensor:
         return self._layers().mixed(self.layer_mix) if self.fitted_buffers else super().readout()
@@ -49,7 +167,7 @@ class LayerMixRecommender(GeneralGraphRecommender):
     def fit_readout(self, judge: Judge) -> tuple[dict[str, Tensor], Evaluation]:
         if not self.fitted_buffers:
             return super().fit_readout(judge)
-        mix, evaluation = mix_fit.fitted_mix(self._layers(), self.layer_mix, judge)
+        mix, evaluation = fitted_mix(self._layers(), self.layer_mix, judge)
         return {"layer_mix": mix}, evaluation
 
     def passed_to_users(self) -> Tensor:

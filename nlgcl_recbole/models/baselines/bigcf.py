@@ -1,8 +1,6 @@
 """BIGCF (Zhang et al., SIGIR 2024), in its authors' full-sample version."""
 
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
@@ -23,11 +21,8 @@ class BIGCF(ContrastiveRecommender):
     loss_settings = "smooth_start", "reg_weight", "temp and ssl_reg"
     arrays_a_layer = 7
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        super().__init__(config, dataset)
-        self.intents = Intents(
-            self.settings.embedding_size, self.settings.n_intents, self.initialise
-        )
+    def setup(self) -> None:
+        self.intents = Intents(self.settings, self.initialise)
 
     def readout(self) -> Tensor:
         layers = self.propagate().layers

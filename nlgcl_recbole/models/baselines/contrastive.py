@@ -66,10 +66,8 @@ class ContrastiveRecommender(GeneralGraphRecommender):
 
     def softmax(self, term: Term, dtype: torch.dtype) -> Softmax:
         anchors, counts = distinct(term.anchors)
-        weights, drawn = (
-            counts.to(dtype) * (term.weight / len(term.anchors)),
-            self.settings.cl_candidates,
-        )
+        weights = counts.to(dtype) * (term.weight / len(term.anchors))
+        drawn = self.settings.cl_candidates
         if drawn and drawn < len(term.pool):
             return Softmax(anchors, weights, draw(term.pool, len(anchors), drawn, ANCHORS_PER_DRAW))
         candidates, repeats = distinct(term.pool)

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn.functional import normalize
@@ -27,11 +25,8 @@ class DCCF(ContrastiveRecommender):
     initialise = staticmethod(nn.init.xavier_normal_)
     arrays_a_layer, is_dense = 40, True
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        super().__init__(config, dataset)
-        self.intents = Intents(
-            self.settings.embedding_size, self.settings.n_intents, self.initialise
-        )
+    def setup(self) -> None:
+        self.intents = Intents(self.settings, self.initialise)
 
     def _reweighted(self, features: Tensor, x: Tensor) -> Tensor:
         """`W(features) x`."""

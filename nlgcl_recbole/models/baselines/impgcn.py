@@ -1,8 +1,6 @@
 """IMP-GCN (Liu et al., WWW 2021), with the recurrence of its authors' code."""
 
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 from torch.nn.functional import dropout, leaky_relu
@@ -22,8 +20,7 @@ class IMPGCN(GeneralGraphRecommender):
 
     arrays_a_layer = 11
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        super().__init__(config, dataset)
+    def setup(self) -> None:
         width, groups = self.settings.embedding_size, self.settings.groups
         shapes = {"w1": (width, width), "b1": (1, width), "w2": (width, groups), "b2": (1, groups)}
         for name, shape in shapes.items():

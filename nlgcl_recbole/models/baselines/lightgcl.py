@@ -2,8 +2,6 @@
 
 import scipy.sparse as sp
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
@@ -25,13 +23,12 @@ class LightGCL(ContrastiveRecommender):
     loss_settings = "smooth_start", "lambda2", "temp and lambda1"
     arrays_a_layer = 8
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
+    def setup(self) -> None:
         from sklearn.utils.extmath import randomized_svd
 
-        super().__init__(config, dataset)
         entries = self.graph.weights(torch.float32)[: self.graph.n_pairs].numpy()
         matrix = sp.csr_array((entries, self.seen.indices, self.seen.indptr), self.seen.shape)
-        left, values, right = randomized_svd(matrix, self.settings.q, random_state=config["seed"])
+        left, values, right = randomized_svd(matrix, self.settings.q, random_state=self.seed)
         for name, factor in (("user_factor", left * values), ("item_factor", right.T)):
             self.register_buffer(name, torch.from_numpy(factor).contiguous(), persistent=False)
 
@@ -48,11 +45,8 @@ class LightGCL(ContrastiveRecommender):
         return self._sums()[2]
 
     def _low_rank(self, x: Tensor) -> Tensor:
-        (users, items), p, q = (
-            x.split([self.n_users, self.n_items]),
-            self.user_factor,
-            self.item_factor,
-        )
+        users, items = x.split([self.n_users, self.n_items])
+        p, q = self.user_factor, self.item_factor
         return torch.cat([p @ (q.T @ items), q @ (p.T @ users)])
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,8 +1,6 @@
 """NCL (Lin et al., WWW 2022), as RecBole defines it."""
 
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
@@ -26,17 +24,12 @@ class NCL(ContrastiveRecommender):
 
     loss_settings = "smooth_start", "reg_weight", "ssl_temp and ssl_reg", "proto_reg"
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        super().__init__(config, dataset)
-        settings = self.settings
-        self.cluster_counts = [
-            capped_clusters(settings.num_clusters, count - 1, side)
-            for count, side in ((self.n_users, "users"), (self.n_items, "items"))
-        ]
+    def setup(self) -> None:
+        wanted, width = self.settings.num_clusters, self.settings.embedding_size
+        sides = (self.n_users - 1, "users"), (self.n_items - 1, "items")
+        self.cluster_counts = [capped_clusters(wanted, count, side) for count, side in sides]
         # Buffers, so that a run resumes with the clusters that it had. −1 stands for none yet.
-        self.register_buffer(
-            "centres", torch.zeros(sum(self.cluster_counts), settings.embedding_size)
-        )
+        self.register_buffer("centres", torch.zeros(sum(self.cluster_counts), width))
         self.register_buffer("cluster", torch.full([self.graph.n_nodes], -1))
 
     @property
@@ -48,26 +41,19 @@ class NCL(ContrastiveRecommender):
         is_due = epoch % settings.m_step == 0 or not self.has_clusters
         if not (settings.proto_reg and epoch >= settings.warm_up_step and is_due):
             return
-        sides = zip(
-            self.tables,
-            self.centres.split(self.cluster_counts),
-            self.cluster.split([self.n_users, self.n_items]),
-            (0, self.cluster_counts[0]),
-            strict=True,
-        )
-        for table, centres, cluster, offset in sides:
-            found, nearest = self._k_means(table[1:], len(centres))
-            centres.copy_(found)
-            cluster[1:] = nearest + offset
+        clusters, first = self.cluster.split([self.n_users, self.n_items]), 0
+        for table, cluster, count in zip(self.tables, clusters, self.cluster_counts, strict=True):
+            centres, nearest = self._k_means(table[1:], count)
+            self.centres[first : first + count] = centres
+            cluster[1:] = nearest + first
+            first += count
 
     def _k_means(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         import faiss
 
         points, before = rows.detach().float().cpu().numpy(), faiss.omp_get_max_threads()
-        steps, seed = self.settings.kmeans_steps, int(torch.randint(1 << 31, ()))
-        means = faiss.Kmeans(
-            rows.shape[1], count, niter=steps, seed=seed, min_points_per_centroid=1
-        )
+        options = {"niter": self.settings.kmeans_steps, "seed": int(torch.randint(1 << 31, ()))}
+        means = faiss.Kmeans(rows.shape[1], count, min_points_per_centroid=1, **options)
         faiss.omp_set_num_threads(self.threads)
         try:
             means.train(points)
@@ -86,20 +72,14 @@ class NCL(ContrastiveRecommender):
         return self.info_nce(first, self.centres, terms, self.settings.ssl_temp)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        settings, depth, hops = (
-            self.settings,
-            self.settings.n_layers,
-            2 * self.settings.hyper_layers,
-        )
+        settings = self.settings
+        depth, hops = settings.n_layers, 2 * settings.hyper_layers
         batch = self.batch(interaction, compact=settings.cl_candidates is not None)
         layers, final = self.ops.propagate(self.graph, self.tables, max(depth, hops), batch.nodes)
         if hops > depth:
             final = sum(layers[1 : depth + 1], layers[0]) / (depth + 1)
         weight = self.summed(batch) * settings.ssl_reg
         terms = self.against_all(batch, weight, weight * settings.alpha)
-        return (
-            self.bpr_mean(final, batch),
-            self.penalty(layers[0], batch),
-            self.info_nce(layers[hops], layers[0], terms, settings.ssl_temp),
-            self._prototypes(layers[0], batch),
-        )
+        ranking, penalty = self.bpr_mean(final, batch), self.penalty(layers[0], batch)
+        structure = self.info_nce(layers[hops], layers[0], terms, settings.ssl_temp)
+        return ranking, penalty, structure, self._prototypes(layers[0], batch)

@@ -4,8 +4,6 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from recbole.config import Config
-from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, normalize
@@ -28,12 +26,10 @@ class NGCF(GeneralGraphRecommender):
     initialise = staticmethod(nn.init.xavier_normal_)
     arrays_a_layer, is_dense = 26, True
 
-    def __init__(self, config: Config, dataset: Dataset) -> None:
-        super().__init__(config, dataset)
+    def setup(self) -> None:
         shapes = list(pairwise([self.settings.embedding_size, *self.settings.hidden_size_list]))
-        self.of_sums, self.of_products = (
-            nn.ModuleList(self._affine(*shape) for shape in shapes) for _ in range(2)
-        )
+        self.of_sums = nn.ModuleList(self._affine(*shape) for shape in shapes)
+        self.of_products = nn.ModuleList(self._affine(*shape) for shape in shapes)
 
     @classmethod
     def step_memory(cls, settings: Any) -> StepMemory:

@@ -83,6 +83,7 @@ class Ops(Protocol):
         self,
         x: Tensor,
         y: Tensor,
+        /,
         positives: Positives,
         softmaxes: Sequence[Softmax],
         temperature: float,

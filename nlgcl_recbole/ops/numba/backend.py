@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
@@ -15,7 +16,6 @@ from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
-from nlgcl_recbole.ops.product import Product
 
 # Writing a row costs about as much as reading this many neighbours.
 _ROW_COST = 4
@@ -71,23 +71,60 @@ class NumbaOps:
 
     def contrast(
         self,
-        x: Tensor,
-        y: Tensor,
+        x_tensor: Tensor,
+        y_tensor: Tensor,
         positives: Positives,
         softmaxes: Sequence[Softmax],
         temperature: float,
         cosine: bool = True,
     ) -> Tensor:
-        return _Contrast.apply(self, x, y, positives, softmaxes, float(temperature), cosine)
+        x, y, temperature = _array(x_tensor), _array(y_tensor), float(temperature)
+        width, workers = x.shape[1], self.workers
+        x_inverse, y_inverse = np.empty(len(x), x.dtype), np.empty(len(y), y.dtype)
+        x_grad, y_grad = self.rows_like(x, len(x)), self.rows_like(y, len(y))
+        workers.evenly(contrast.begin, len(x), width, x, cosine, x_inverse, x_grad)
+        workers.evenly(contrast.begin, len(y), width, y, cosine, y_inverse, y_grad)
+
+        value = 0.0
+        for softmax in softmaxes:
+            candidates, jobs = _array(softmax.candidates), _jobs(softmax, workers.threads)
+            counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
+            values = np.empty(len(jobs))
+            padded = (-(-size // COLUMNS) * COLUMNS for size in (candidates.shape[1], width))
+            grads = self.buffers.empty((len(jobs), *padded), x.dtype)
+            workers.by_load(
+                contrast.softmax_jobs,
+                np.append(0, jobs[:, 1]),
+                candidates.shape[1] * width,
+                *(x, x_inverse, y, y_inverse),
+                *(_array(softmax.anchors), _array(softmax.weights)),
+                *(candidates, counts.astype(x.dtype), jobs, temperature, cosine),
+                *(values, x_grad, grads),
+            )
+            contrast.add_candidate_grads(candidates, jobs, grads, y_grad)
+            value += values.sum()
+
+        if positives.index is None:
+            a, b, w = map(_array, (positives.anchors, positives.partners, positives.weights))
+            matrices = sparse.group_by_row(len(x), a, b, w), sparse.group_by_row(len(y), b, a, w)
+            positives.index = [(matrix, _load(np.diff(matrix.indptr))) for matrix in matrices]
+        sides = (x, x_inverse, y, y_inverse, x_grad), (y, y_inverse, x, x_inverse, y_grad)
+        for (matrix, load), (*side, grad) in zip(positives.index, sides, strict=True):
+            pulls = np.empty(len(grad))
+            arguments = matrix, *side, temperature, cosine, grad, pulls
+            workers.by_load(contrast.finish_gradient, load, width, *arguments)
+        # Either side's pulls add up to the positives' whole term.
+        total = x_tensor.new_tensor(value + pulls.sum())
+        gradients = torch.from_numpy(x_grad), torch.from_numpy(y_grad)
+        return KnownGradients.apply(x_tensor, y_tensor, total, gradients)
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
         rate = step.rate / (1 - step.beta1**step.number)
         unbias_var = (1 - step.beta2**step.number) ** -0.5
         scalars = [rate, step.weight_decay, 1 - step.beta1, 1 - step.beta2, unbias_var, step.eps]
         arrays = _flat(weight), _array(grad).ravel(), _flat(mean), _flat(var)
-        self.workers.evenly(
-            update.adam, weight.numel(), 4, *arrays, np.array(scalars, arrays[0].dtype)
-        )
+        constants = np.array(scalars, arrays[0].dtype)
+        self.workers.evenly(update.adam, weight.numel(), 4, *arrays, constants)
         torch.autograd.graph.increment_version(weight)
 
     def blend(self, average: Tensor, weight: Tensor, share: float) -> None:
@@ -105,6 +142,10 @@ class NumbaOps:
     def take(self, x: Array, rows: Array, out: Array) -> Array:
         self.workers.evenly(sparse.take_rows, len(rows), x.shape[1], x, rows, out)
         return out
+
+    def only(self, x: Array, rows: Array) -> Array:
+        """`x[rows]`, unless `x` holds just those rows already."""
+        return x if len(x) == len(rows) else self.take(x, rows, self.rows_like(x, len(rows)))
 
     def at_rows(self, matrix: Csr, rows: Array, load: Array, x: Array) -> Array:
         """`matrix[rows] @ x`."""
@@ -137,19 +178,14 @@ class _Propagate(torch.autograd.Function):
         for table in tables:
             ops.take(_array(table), nodes[: len(table)], layer[start : start + len(table)])
             start += len(table)
-        layers = []
-        for depth in range(1, n_layers + 2):
-            if len(layer) == len(wanted):
-                layers.append(layer)
-            else:
-                layers.append(ops.take(layer, wanted, ops.rows_like(layer, len(wanted))))
-            if depth < n_layers:
-                layer = ops.at_rows(matrix, nodes, load, layer)
-            elif depth == n_layers:
-                layer = ops.at_rows(matrix, wanted, _load(graph.degree[wanted]), layer)
-            if noise and depth <= n_layers:
+        layers = [ops.only(layer, wanted)]
+        for depth in range(1, n_layers + 1):
+            part = (nodes, load) if depth < n_layers else (wanted, _load(graph.degree[wanted]))
+            layer = ops.at_rows(matrix, *part, layer)
+            if noise:
                 key = int(torch.randint(1 << 32, ()))
                 ops.workers.evenly(perturb, len(layer), 4 * layer.shape[1], layer, noise, key)
+            layers.append(ops.only(layer, wanted))
         mean = ops.rows_like(layer, len(wanted))
         ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)
 
@@ -168,12 +204,10 @@ class _Propagate(torch.autograd.Function):
         slot = np.full(n_nodes, -1, np.int32)
         slot[wanted] = np.arange(len(wanted))
 
-        top = of_layers.pop()
+        top, flat_mean = of_layers.pop(), of_mean.ravel()
         above = ops.rows_like(some, len(some))
-        terms = (1.0, top.ravel()) if len(top) else (0.0, of_mean.ravel())
-        ops.workers.evenly(
-            sparse.combine, above.size, 1, *terms, share, of_mean.ravel(), above.ravel()
-        )
+        terms = (1.0, top.ravel()) if len(top) else (0.0, flat_mean)
+        ops.workers.evenly(sparse.combine, above.size, 1, *terms, share, flat_mean, above.ravel())
         for of_layer in reversed(of_layers):
             out = ops.rows_like(some, n_nodes)
             arguments = matrix, slot, above, of_layer, of_mean, share, out
@@ -208,75 +242,11 @@ def _jobs(softmax: Softmax, threads: int) -> Array:
     n, run = len(softmax.anchors), softmax.run_length
     groups = -(-n // run)
     # Each job packs every candidate and keeps a gradient for it, so wide softmaxes get few jobs.
-    jobs = threads * min(
-        SHARES_A_THREAD, max(1, _CANDIDATES_A_THREAD // softmax.candidates.shape[1])
-    )
+    room = max(1, _CANDIDATES_A_THREAD // softmax.candidates.shape[1])
+    jobs = threads * min(SHARES_A_THREAD, room)
     parts = max(1, min(jobs // groups, -(-run // contrast.MOST_ANCHORS)))
     firsts = np.arange(groups)[:, None] * run
     cuts = firsts + np.minimum(run, n - firsts) * np.arange(parts + 1) // parts
     group = np.repeat(np.arange(groups), parts)
     rows = np.stack([cuts[:, :-1].ravel(), cuts[:, 1:].ravel(), group], axis=1)
     return rows[rows[:, 0] < rows[:, 1]]
-
-
-class _Contrast(torch.autograd.Function):
-    """The gradients are made on the way forward, while each tile is at hand."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        ops: NumbaOps,
-        x_tensor: Tensor,
-        y_tensor: Tensor,
-        positives: Positives,
-        softmaxes: Sequence[Softmax],
-        temperature: float,
-        cosine: bool,
-    ) -> Tensor:
-        x, y = _array(x_tensor), _array(y_tensor)
-        width, workers = x.shape[1], ops.workers
-        x_inverse, y_inverse = np.empty(len(x), x.dtype), np.empty(len(y), y.dtype)
-        x_grad, y_grad = ops.rows_like(x, len(x)), ops.rows_like(y, len(y))
-        workers.evenly(contrast.begin, len(x), width, x, cosine, x_inverse, x_grad)
-        workers.evenly(contrast.begin, len(y), width, y, cosine, y_inverse, y_grad)
-
-        value = 0.0
-        for softmax in softmaxes:
-            candidates, jobs = _array(softmax.candidates), _jobs(softmax, workers.threads)
-            counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
-            values = np.empty(len(jobs))
-            padded = (-(-size // COLUMNS) * COLUMNS for size in (candidates.shape[1], width))
-            grads = ops.buffers.empty((len(jobs), *padded), x.dtype)
-            workers.by_load(
-                contrast.softmax_jobs,
-                np.append(0, jobs[:, 1]),
-                candidates.shape[1] * width,
-                *(x, x_inverse, y, y_inverse),
-                *(_array(softmax.anchors), _array(softmax.weights)),
-                *(candidates, counts.astype(x.dtype), jobs, temperature, cosine),
-                *(values, x_grad, grads),
-            )
-            contrast.add_candidate_grads(candidates, jobs, grads, y_grad)
-            value += values.sum()
-
-        if positives.index is None:
-            a, b, w = map(_array, (positives.anchors, positives.partners, positives.weights))
-            matrices = sparse.group_by_row(len(x), a, b, w), sparse.group_by_row(len(y), b, a, w)
-            positives.index = [(matrix, _load(np.diff(matrix.indptr))) for matrix in matrices]
-        sides = (x, x_inverse, y, y_inverse), (y, y_inverse, x, x_inverse)
-        for (matrix, load), side, grad in zip(
-            positives.index, sides, (x_grad, y_grad), strict=True
-        ):
-            pulls = np.empty(len(grad))
-            arguments = matrix, *side, temperature, cosine, grad, pulls
-            workers.by_load(contrast.finish_gradient, load, width, *arguments)
-        ctx.save_for_backward(torch.from_numpy(x_grad), torch.from_numpy(y_grad))
-        # Either side's pulls add up to the positives' whole term.
-        return x_tensor.new_tensor(value + pulls.sum())
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        # Callers fold their weight into the terms, which spares two passes here.
-        grads = ctx.saved_tensors if grad == 1 else [saved * grad for saved in ctx.saved_tensors]
-        return None, *grads, None, None, None, None

@@ -25,10 +25,8 @@ def add_rows(
     typing: Any, out: Any, row: Any, x: Any, ids: Any, w: Any, first: Any, last: Any
 ) -> Any:
     """`out[row] += Σ w[e] · x[ids[e]]` for `first ≤ e < last`, on C-contiguous arrays."""
-    if (
-        any(array.layout != "C" for array in (out, x, ids, w))
-        or not out.dtype == x.dtype == w.dtype
-    ):
+    is_contiguous = all(array.layout == "C" for array in (out, x, ids, w))
+    if not (is_contiguous and out.dtype == x.dtype == w.dtype):
         return None
     return types.void(out, types.int64, x, ids, w, types.int64, types.int64), _emit
 
@@ -62,9 +60,7 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
                     builder.call(prefetch, [builder.gep(soon, [I64(byte)]), *map(I32, (0, 3, 1))])
 
                 weight = builder.load(builder.gep(w.data, [edge]))
-                term = builder.load(
-                    strip(builder, x, neighbour(edge), column, vector.as_pointer()), align=1
-                )
-                multiply_add(builder, total, weight, term)
+                source = strip(builder, x, neighbour(edge), column, vector.as_pointer())
+                multiply_add(builder, total, weight, builder.load(source, align=1))
             builder.store(builder.load(total), target, align=1)
         done = stop

@@ -18,9 +18,8 @@ class Csr(NamedTuple):
 
 def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Csr:
     """A stable counting sort of weighted pairs. Repeats stay apart."""
-    matrix = Csr(
-        np.zeros(n_rows + 1, np.int64), np.empty(len(rows), np.int32), np.empty_like(weights)
-    )
+    indptr, indices = np.zeros(n_rows + 1, np.int64), np.empty(len(rows), np.int32)
+    matrix = Csr(indptr, indices, np.empty_like(weights))
     _fill_rows(rows, columns, weights, *matrix)
     return matrix
 

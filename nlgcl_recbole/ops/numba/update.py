@@ -11,12 +11,8 @@ def adam(
     start: int, stop: int, weight: Array, grad: Array, mean: Array, var: Array, scalars: Array
 ) -> None:
     rate, decay, mean_share, var_share, unbias_var, eps = scalars
-    weight, grad, mean, var = (
-        weight[start:stop],
-        grad[start:stop],
-        mean[start:stop],
-        var[start:stop],
-    )
+    weight, grad = weight[start:stop], grad[start:stop]
+    mean, var = mean[start:stop], var[start:stop]
     for k in range(len(weight)):
         g = grad[k] + decay * weight[k]
         m = mean[k] + mean_share * (g - mean[k])

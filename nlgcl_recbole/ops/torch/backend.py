@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import normalize, pad
 
+from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
-from nlgcl_recbole.ops.product import Product
 
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -42,10 +42,8 @@ class TorchOps:
             # A message runs from the first row of an edge list to the second.
             return self.conv(x, graph.edge_index(device).flip(0), weights)
         # An edge list makes a message for each edge; a CSR product does not.
-        arrays = map(torch.from_numpy, (graph.indptr, graph.indices))
-        indptr, indices = graph.cached(
-            ("csr", device), lambda: [a.to(device).long() for a in arrays]
-        )
+        placed = (torch.from_numpy(a).to(device).long() for a in (graph.indptr, graph.indices))
+        indptr, indices = graph.cached(("csr", device), lambda: list(placed))
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
             matrix = torch.sparse_csr_tensor(indptr, indices, weights.detach(), [graph.n_nodes] * 2)
         return matrix @ x
@@ -87,7 +85,8 @@ class TorchOps:
             x, y = normalize(x), normalize(y)
         x = x / temperature
         pulls = _PairScores.apply(x, y, positives.anchors, positives.partners)
-        return _LogPartitions.apply(x, y, softmaxes) - pulls @ positives.weights
+        value, *grads = _log_partitions(x, y, softmaxes)
+        return KnownGradients.apply(x, y, value, grads) - pulls @ positives.weights
 
     @torch.no_grad()
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
@@ -105,7 +104,6 @@ class TorchOps:
     def release(self) -> None:
         """Torch's allocator already shares it."""
 
-    @torch.no_grad()
     def ranker(self, device: torch.device, items: np.ndarray, allowed: np.ndarray) -> "_Ranker":
         return _Ranker(torch.from_numpy(items).to(device), allowed)
 
@@ -161,44 +159,33 @@ class _PairScores(torch.autograd.Function):
         return x_grad, y_grad, None, None
 
 
-class _LogPartitions(torch.autograd.Function):
-    """`Σ_a w_a log Σ_c count_c exp(x_a · y_c)`, with the gradients made tile by tile."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, y: Tensor, softmaxes: Sequence[Softmax]) -> Tensor:
-        value, x_grad, y_grad = x.new_zeros(()), torch.zeros_like(x), torch.zeros_like(y)
-        for softmax in softmaxes:
-            run, tile = softmax.run_length, _tile_rows(softmax.candidates.shape[1], x.device)
-            # Anchors of weight 0 fill the last run, so that many runs go in one batched product.
-            spare = 0, -len(softmax.anchors) % run
-            anchors, weights = (pad(part, spare).view(-1, run) for part in softmax[:2])
-            runs = max(1, tile // run)
-            for first in range(0, len(anchors), runs):
-                block = slice(first, min(first + runs, len(anchors)))
-                candidates = _rows(y, softmax.candidates[block])
-                candidate_grad = torch.zeros_like(candidates)
-                for ids, w in zip(
-                    anchors[block].split(tile, 1), weights[block].split(tile, 1), strict=True
-                ):
-                    rows = _rows(x, ids)
-                    logits = rows @ candidates.mT
-                    if softmax.counts is not None:
-                        logits += softmax.counts[block, None].to(x.dtype).log()
-                    shift = logits.amax(2, keepdim=True)
-                    total = logits.sub_(shift).exp_().sum(2, keepdim=True)
-                    value += (w[..., None] * (total.log() + shift)).sum()
-                    scale = w[..., None] / total
-                    x_grad.index_add_(
-                        0, ids.ravel(), (logits @ candidates).mul_(scale).flatten(0, 1)
-                    )
-                    candidate_grad.baddbmm_(logits.mT, rows.mul_(scale))
-                y_grad.index_add_(
-                    0, softmax.candidates[block].ravel(), candidate_grad.flatten(0, 1)
-                )
-        ctx.save_for_backward(x_grad, y_grad)
-        return value
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return *(saved * grad for saved in ctx.saved_tensors), None
+@torch.no_grad()
+def _log_partitions(x: Tensor, y: Tensor, softmaxes: Sequence[Softmax]) -> Sequence[Tensor]:
+    """`Σ_a w_a log Σ_c count_c exp(x_a · y_c)`, and its gradients in `x` and `y`, tile by tile."""
+    value, x_grad, y_grad = x.new_zeros(()), torch.zeros_like(x), torch.zeros_like(y)
+    for softmax in softmaxes:
+        run, tile = softmax.run_length, _tile_rows(softmax.candidates.shape[1], x.device)
+        # Anchors of weight 0 fill the last run, so that many runs go in one batched product.
+        spare = 0, -len(softmax.anchors) % run
+        anchors, weights = (pad(part, spare).view(-1, run) for part in softmax[:2])
+        runs = max(1, tile // run)
+        for first in range(0, len(anchors), runs):
+            block = slice(first, min(first + runs, len(anchors)))
+            chosen = softmax.candidates[block]
+            candidates = _rows(y, chosen)
+            candidate_grad = torch.zeros_like(candidates)
+            for low in range(0, run, tile):
+                ids, w = anchors[block, low : low + tile], weights[block, low : low + tile]
+                rows = _rows(x, ids)
+                logits = rows @ candidates.mT
+                if softmax.counts is not None:
+                    logits += softmax.counts[block, None].to(x.dtype).log()
+                shift = logits.amax(2, keepdim=True)
+                total = logits.sub_(shift).exp_().sum(2, keepdim=True)
+                value += (w[..., None] * (total.log() + shift)).sum()
+                scale = w[..., None] / total
+                anchor_grad = (logits @ candidates).mul_(scale)
+                x_grad.index_add_(0, ids.ravel(), anchor_grad.flatten(0, 1))
+                candidate_grad.baddbmm_(logits.mT, rows.mul_(scale))
+            y_grad.index_add_(0, chosen.ravel(), candidate_grad.flatten(0, 1))
+    return value, x_grad, y_grad

@@ -1,12 +1,13 @@
-"""The gradient of a product over the graph's edges, for every back end."""
+"""The autograd functions that every back end shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Ops
 
@@ -35,3 +36,19 @@ class Product(torch.autograd.Function):
         if weights is not None:
             weights = weights.index_select(0, graph.mirror(weights.device))
         return None, None, None, multiply(graph, grad, weights), weight_grad
+
+
+class KnownGradients(torch.autograd.Function):
+    """A `value` whose gradients in `x` and `y` were made with it, while each tile was at hand."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, value: Tensor, grads: Sequence[Tensor]) -> Tensor:
+        ctx.save_for_backward(*grads)
+        return value.detach()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        # Callers fold their weight into the terms, which spares two passes here.
+        is_one = devices.is_cpu(grad.device) and grad == 1
+        return *(saved if is_one else saved * grad for saved in ctx.saved_tensors), None, None

@@ -17,7 +17,7 @@ from scipy.stats import ttest_rel
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, needs_gnn
 from nlgcl_recbole.data.loading import _Tables
-from nlgcl_recbole.reports.statistics import holm
+from nlgcl_recbole.reports.comparison import holm
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Table
 from nlgcl_recbole.workers.processes import Processes
 

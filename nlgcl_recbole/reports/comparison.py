@@ -1,22 +1,37 @@
 """The tables and the report of a comparison."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.stats import ttest_rel
 
 from nlgcl_recbole.models.registry import DEFAULT
 from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import Entry, Runs, about, frame, metric_title, shown_point
 from nlgcl_recbole.reports.page import page, write_files
-from nlgcl_recbole.reports.statistics import holm, paired_p_value
 from nlgcl_recbole.reports.tables import Cell, Table
 from nlgcl_recbole.store.result import DataSummary
 
 _LEVEL = 0.05
+
+
+def paired_p_value(one: np.ndarray, other: np.ndarray) -> float:
+    """Two-sided. Samples that never differ, or have one member, are no evidence."""
+    with warnings.catch_warnings(action="ignore"):
+        return float(np.nan_to_num(ttest_rel(one, other).pvalue, nan=1.0))
+
+
+def holm(p_values: list[float]) -> list[float]:
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    stepped = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.maximum.accumulate(stepped).clip(max=1)
+    return adjusted.tolist()
 
 
 class Comparison(Runs):
@@ -28,17 +43,13 @@ class Comparison(Runs):
         super().__init__(entries, data)
         self.trials, self.tuned, self.results = trials, tuned, frame(entries, "model")
         self.reference = DEFAULT if DEFAULT in self.runs else entries[0].name
+        others = [model for model in self.ended if model != self.reference]
+        self._rivals = others if self.reference in self.ended else []
 
     @cached_property
     def tables(self) -> list[Table]:
         tests = [self._significance()] if self.p_values else []
         return [self._accuracy(), *tests, self._efficiency()]
-
-    @cached_property
-    def _rivals(self) -> list[str]:
-        return (
-            [m for m in self.ended if m != self.reference] if self.reference in self.ended else []
-        )
 
     @cached_property
     def p_values(self) -> dict[tuple[str, str], float]:
@@ -47,12 +58,8 @@ class Comparison(Runs):
         def by_user(model: str, metric: str) -> np.ndarray:
             return np.mean([entry.result.arrays[metric] for entry in self.ended[model]], 0)
 
-        pairs = [
-            (m, k)
-            for m in self._rivals
-            for k in self.metrics
-            if k in self.ended[m][0].result.arrays
-        ]
+        arrays = {model: self.ended[model][0].result.arrays for model in self._rivals}
+        pairs = [(m, k) for m in self._rivals for k in self.metrics if k in arrays[m]]
         raw = [paired_p_value(by_user(self.reference, k), by_user(m, k)) for m, k in pairs]
         return dict(zip(pairs, holm(raw), strict=True))
 
@@ -66,20 +73,14 @@ class Comparison(Runs):
             for model in self.runs
         ]
         if self._rivals:
-            rows.append(
-                [f"{self.reference} over the best other", "", *map(self._gain, self.metrics)]
-            )
+            gains = map(self._gain, self.metrics)
+            rows.append([f"{self.reference} over the best other", "", *gains])
         header = ["Model", "Preset", *map(metric_title, self.metrics)]
-        return Table(
-            f"Test accuracy on {self.data['name']}",
-            header,
-            rows,
-            [self._method(), *self._remarks()],
-        )
+        notes = [self._method(), *self._remarks()]
+        return Table(f"Test accuracy on {self.data['name']}", header, rows, notes)
 
     def _method(self) -> str:
-        settings = self.entries[0].config.training
-        sample = settings.valid_users
+        settings, sample = self.training, self.training.valid_users
         stopping = (
             f"Training stops after {settings.stopping_step} validations with no gain in "
             f"{settings.valid_metric}{f' on at most {sample:,} users' if sample else ''}, "
@@ -105,9 +106,7 @@ class Comparison(Runs):
                 said.append(f"tuning chose {shown_point(runs[0].point)}.")
             elif self.trials and model in self.ended:
                 said.append("not tuned, because its space has no key left to search.")
-            if model in self._rivals and (
-                won := [k for k in self.metrics if self._beats(model, k)]
-            ):
+            if won := [k for k in self.metrics if model in self._rivals and self._beats(model, k)]:
                 said.append(f"beats {self.reference} in {', '.join(map(metric_title, won))}.")
             remarks += [f"{model}: {line}" for line in said]
         return remarks
@@ -131,12 +130,8 @@ class Comparison(Runs):
             "users, not in the training."
         )
         rows = [[model, *(cell(model, metric) for metric in metrics)] for model in self._rivals]
-        return Table(
-            f"Each model against {self.reference}",
-            ["Model", *map(metric_title, metrics)],
-            rows,
-            [note],
-        )
+        header = ["Model", *map(metric_title, metrics)]
+        return Table(f"Each model against {self.reference}", header, rows, [note])
 
     def _efficiency(self) -> Table:
         forms = {"epoch_seconds": ".2f", "epochs": ".0f", "seconds": ".1f", "peak_mib": ",.0f"}
@@ -159,20 +154,17 @@ class Comparison(Runs):
             model: [plots.validation_curve(entry.result.history, "elapsed") for entry in runs]
             for model, runs in self.ended.items()
         }
-        metric = self.entries[0].config.training.valid_metric
-        curves = plots.curves(
-            "Validation accuracy against wall time", "seconds", metric, lines, "log"
-        )
-        has_curves = any(xs for runs in lines.values() for xs, _ in runs)
-        blocks: list[Any] = [*self.tables, *([curves] if has_curves else [])]
+        blocks: list[Any] = list(self.tables)
+        if any(xs for runs in lines.values() for xs, _ in runs):
+            title = "Validation accuracy against wall time"
+            blocks.append(plots.curves(title, "seconds", self.training.valid_metric, lines, "log"))
         settings = {model: runs[0].result.config for model, runs in self.ended.items()}
+        report = page(f"Models compared on {self.data['name']}", [about(self.data)], blocks)
         contents = {
             "results.csv": self.results.to_csv(index=False),
             "results.md": "\n\n".join(table.markdown() for table in self.tables) + "\n",
             "results.tex": "\n\n".join(table.latex() for table in self.tables) + "\n",
             "settings.json": json.dumps(settings, indent=2) + "\n",
-            "report.html": page(
-                f"Models compared on {self.data['name']}", [about(self.data)], blocks
-            ),
+            "report.html": report,
         }
         write_files(folder, contents)

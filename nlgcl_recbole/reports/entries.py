@@ -61,9 +61,8 @@ def metric_title(name: str) -> str:
 def mean_and_deviation(values: Iterable[float], places: int = 4) -> str:
     """The deviation is the sample's, and needs two values."""
     sample = np.array(list(values))
-    return f"{sample.mean():.{places}f}" + (
-        f" ± {sample.std(ddof=1):.{places}f}" if len(sample) > 1 else ""
-    )
+    deviation = f" ± {sample.std(ddof=1):.{places}f}" if len(sample) > 1 else ""
+    return f"{sample.mean():.{places}f}{deviation}"
 
 
 def shown_point(point: Mapping[str, Any]) -> str:
@@ -105,7 +104,7 @@ class Runs:
     """Tested runs, grouped by name. Each group has one run for each seed."""
 
     def __init__(self, entries: Sequence[Entry], data: DataSummary) -> None:
-        self.entries, self.data = entries, data
+        self.entries, self.data, self.training = entries, data, entries[0].config.training
         self.runs: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             self.runs[entry.name].append(entry)
@@ -158,9 +157,8 @@ class Runs:
         runs = self.runs[name]
         said = [f"failed. {entry.error}" for entry in runs if entry.error]
         if any(entry.status == "capped" for entry in runs):
-            said.append(
-                f"cut short by the limit of {runs[0].config.training.time_limit:g} s a run."
-            )
+            limit = runs[0].config.training.time_limit
+            said.append(f"cut short by the limit of {limit:g} s a run.")
         if any(map(self._is_near_chance, self.ended.get(name, ()))):
             said.append("ended near chance. A slow starter needs a larger --stopping_step.")
         said += [line for entry in runs if not entry.error for line in entry.result.remarks]

@@ -23,16 +23,14 @@ def _title(figure: Figure) -> str:
 
 
 def page(title: str, lead: Sequence[str], blocks: Sequence[Table | Figure]) -> str:
-    template = Template(
-        files(__package__).joinpath("page.jinja").read_text("utf-8"), autoescape=True
-    )
+    source = files(__package__).joinpath("page.jinja").read_text("utf-8")
     shown = [
         block
         if isinstance(block, Table)
         else {"svg": b64encode(rendered(block, "svg")).decode(), "title": _title(block)}
         for block in blocks
     ]
-    return template.render(title=title, lead=lead, blocks=shown)
+    return Template(source, autoescape=True).render(title=title, lead=lead, blocks=shown)
 
 
 def write_files(folder: Path, contents: Mapping[str, str | bytes | None]) -> None:

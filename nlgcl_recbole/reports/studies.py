@@ -9,7 +9,6 @@ import numpy as np
 from nlgcl_recbole.reports import study_plots
 from nlgcl_recbole.reports.entries import Entry, about, frame, mean_and_deviation, metric_title
 from nlgcl_recbole.reports.page import page, rendered, write_files
-from nlgcl_recbole.reports.study_runs import StudyRuns
 from nlgcl_recbole.reports.tables import Cell, Table
 from nlgcl_recbole.settings.schema import StudyDesign
 from nlgcl_recbole.store.result import DataSummary
@@ -26,7 +25,7 @@ _GEOMETRY = (
 )
 
 
-class Study(StudyRuns):
+class Study(study_plots.StudyRuns):
     """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text."""
 
     def __init__(
@@ -47,27 +46,19 @@ class Study(StudyRuns):
     @cached_property
     def tables(self) -> list[Table]:
         def row(label: str) -> list[Cell | str]:
-            runs = self.ended.get(label)
-            if not runs:
+            if not (runs := self.ended.get(label)):
                 return [*self.label(label), *[""] * (len(header) - 2)]
+            probed = ([float(entry.result.arrays[key]) for entry in runs] for key in self.probed)
             return [
                 *self.label(label),
                 *(self.cell(label, metric) for metric in self.metrics),
-                *(
-                    mean_and_deviation((float(e.result.arrays[key]) for e in runs), 3)
-                    for key in self.probed
-                ),
+                *(mean_and_deviation(values, 3) for values in probed),
                 f"{self.cost(label, 'epoch_seconds'):.2f}",
                 f"{self.cost(label, 'seconds'):.1f}",
             ]
 
-        header = [
-            "Variant",
-            "Preset",
-            *map(metric_title, self.metrics),
-            *(_PROBED[k] for k in self.probed),
-        ]
-        header += ["Seconds an epoch", "Total seconds"]
+        header = ["Variant", "Preset", *map(metric_title, self.metrics)]
+        header += [*(_PROBED[key] for key in self.probed), "Seconds an epoch", "Total seconds"]
         notes = [f"Test accuracy. {self.spread}, on one split."]
         notes += [f"{label}: left out. {why}" for label, why in self.omitted.items()]
         notes += [_GEOMETRY] if "alignment" in self.probed else []
@@ -83,9 +74,8 @@ class Study(StudyRuns):
         }
         tables = []
         for by, part in self.strata.groupby("by"):
-            rows = [
-                [m, *(f"{s:.4f}" for s in p.score)] for m, p in part.groupby("model", sort=False)
-            ]
+            scores = part.groupby("model", sort=False).score
+            rows = [[model, *(f"{score:.4f}" for score in own)] for model, own in scores]
             title = f"{metric_title(part.metric.iloc[0])} by {by}"
             tables.append(Table(title, ["Model", *part.training_pairs.unique()], rows, [notes[by]]))
         return tables
@@ -94,11 +84,9 @@ class Study(StudyRuns):
         figure = getattr(study_plots, self.design.plot)(self) if self.ended else None
         blocks = [figure, *self.tables] if figure else self.tables
         contents: dict[str, str | bytes | None] = {"results.csv": self.results.to_csv(index=False)}
-        contents |= {
-            f"{self.name}.{kind}": figure and rendered(figure, kind) for kind in ("png", "pdf")
-        }
-        contents["strata.csv"] = (
-            self.strata.to_csv(index=False) if "coverage" in self.probed else None
-        )
+        for kind in ("png", "pdf"):
+            contents[f"{self.name}.{kind}"] = figure and rendered(figure, kind)
+        has_strata = "coverage" in self.probed
+        contents["strata.csv"] = self.strata.to_csv(index=False) if has_strata else None
         title = f"The study {self.name} on {self.data['name']}"
         write_files(folder, contents | {"report.html": page(title, [about(self.data)], blocks)})

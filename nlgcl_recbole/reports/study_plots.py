@@ -1,15 +1,53 @@
-"""Each study's plot."""
+"""Each study's plot, and the runs that it shows."""
+
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import vonmises
 
-from nlgcl_recbole.reports.entries import metric_title
+from nlgcl_recbole.reports.entries import Entry, Runs, metric_title
 from nlgcl_recbole.reports.plots import blank
-from nlgcl_recbole.reports.study_runs import StudyRuns
+from nlgcl_recbole.settings.schema import StudyDesign
+from nlgcl_recbole.store.result import DataSummary
 
 # Of the kernel that smooths the angles: about 0.14 radians wide.
 _CONCENTRATION = 50
+_STRATA = 5
+
+
+def _stratum_labels(counts: np.ndarray) -> pd.Series:
+    """Groups of about equal size, named by their range. Equal counts share a group."""
+    cuts = np.unique(np.quantile(counts, np.arange(1, _STRATA) / _STRATA, method="lower"))
+    groups = pd.Series(counts).groupby(np.searchsorted(cuts, counts))
+    low, high = groups.transform("min"), groups.transform("max")
+    labels = low.astype(str).where(low == high, low.astype(str) + " to " + high.astype(str))
+    return labels.astype(pd.CategoricalDtype(labels[low.argsort()].unique(), ordered=True))
+
+
+class StudyRuns(Runs):
+    def __init__(self, design: StudyDesign, entries: Sequence[Entry], data: DataSummary) -> None:
+        super().__init__(entries, data)
+        chosen = self.training.valid_metric.lower()
+        self.design = design
+        self.metric = chosen if chosen in self.metrics else next(iter(self.metrics), chosen)
+
+    @cached_property
+    def strata(self) -> pd.DataFrame:
+        """For `sparsity`: each model's mean score in each group of users, and of items."""
+        rows, k = [], min(self.training.topk)
+        for model, runs in self.ended.items():
+            arrays = runs[0].result.arrays
+            by_user = [m for m in (self.metric, *self.metrics) if m in arrays][:1]
+            sides = [("activity", m, m) for m in by_user] + [("popularity", "found", f"recall@{k}")]
+            for by, key, metric in sides:
+                scores = pd.Series(np.mean([entry.result.arrays[key] for entry in runs], 0))
+                for label, part in scores.groupby(_stratum_labels(arrays[by]), observed=True):
+                    rows.append((model, by, label, len(part), metric, part.mean()))
+        columns = ["model", "by", "training_pairs", "size", "metric", "score"]
+        return pd.DataFrame(rows, columns=columns)
 
 
 def _summary(study: StudyRuns) -> tuple[list[str], np.ndarray, np.ndarray | None]:
@@ -70,17 +108,8 @@ def circles(study: StudyRuns) -> Figure:
     for ring, below, (model, runs) in zip(rings, densities, study.ended.items(), strict=True):
         angles = runs[0].result.arrays["angles"]
         density = vonmises.pdf(turn[:, None] - angles, _CONCENTRATION).mean(1)
-        shade = np.interp(angles, turn, density)
-        ring.scatter(
-            np.cos(angles),
-            np.sin(angles),
-            30,
-            shade,
-            cmap="Blues",
-            vmin=0,
-            vmax=0.3,
-            rasterized=True,
-        )
+        x, y, shade = np.cos(angles), np.sin(angles), np.interp(angles, turn, density)
+        ring.scatter(x, y, 30, shade, cmap="Blues", vmin=0, vmax=0.3, rasterized=True)
         ring.set(title=model, aspect="equal")
         ring.set_axis_off()
         below.fill_between(turn, density, alpha=0.6)

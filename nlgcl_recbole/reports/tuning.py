@@ -34,18 +34,17 @@ class Tuning:
         self.result = winner.result.metadata() if winner and not winner.error else {}
         self.metric = entries[0].config.training.valid_metric
         self.sign = sign_of(self.metric)
-        self.trials = pd.DataFrame([self._row(n, entry) for n, entry in enumerate(entries, 1)])
+        self._numbered = list(enumerate(entries, 1))
+        self._ended = [(number, entry) for number, entry in self._numbered if not entry.error]
+        self.trials = pd.DataFrame([self._row(*numbered) for numbered in self._numbered])
         self.trials["error"] = [entry.failure for entry in entries]
 
     def __str__(self) -> str:
         return "\n\n".join(table.text() for table in (self._ranking(10), *self._tested()))
 
     def _row(self, number: int, entry: Entry) -> dict[str, Any]:
-        row = {
-            "trial": number,
-            **{key: entry.config.recorded()[key] for key in self.keys},
-            "status": entry.status,
-        }
+        settings = entry.config.recorded()
+        row = {"trial": number, **{key: settings[key] for key in self.keys}, "status": entry.status}
         if not entry.error:
             row[f"valid_{self.metric.lower()}"] = entry.result.score
             row["last_epoch"] = entry.result.epochs
@@ -53,9 +52,7 @@ class Tuning:
         return row
 
     def _ranking(self, most: int | None = None) -> Table:
-        numbered = list(enumerate(self.entries, 1))
-        ended = [(n, entry) for n, entry in numbered if not entry.error]
-        ended.sort(key=lambda pair: -self.sign * pair[1].result.score)
+        ended = sorted(self._ended, key=lambda pair: -self.sign * pair[1].result.score)
         rows: list[list[Cell | str]] = [
             [
                 str(n),
@@ -67,7 +64,7 @@ class Tuning:
             for place, (n, entry) in enumerate(ended[:most])
         ]
         failures = [
-            f"Trial {n} ({shown_point(e.point)}). {e.failure}" for n, e in numbered if e.error
+            f"Trial {n} ({shown_point(e.point)}). {e.failure}" for n, e in self._numbered if e.error
         ]
         header = ["Trial", *self.keys, f"Valid {self.metric}", "Epochs", "Seconds"]
         return Table("Trials, best first", header, rows, [self.method, *failures[:most]])
@@ -80,22 +77,16 @@ class Tuning:
         return [metrics_table("The winner", {"Valid": result.valid, "Test": result.test}, note)]
 
     def write(self, folder: Path) -> None:
-        ended = [(n, e.result.score) for n, e in enumerate(self.entries, 1) if not e.error]
-        numbers, scores = [n for n, _ in ended], [score for _, score in ended]
+        numbers, scores = [n for n, _ in self._ended], [e.result.score for _, e in self._ended]
         so_far = list(accumulate(scores, max if self.sign > 0 else min))
-        figure = plots.curves(
-            "The search, and its best so far",
-            "trial",
-            f"valid {self.metric}",
-            {"": [(numbers, so_far)]},
-        )
+        measure, lines = f"valid {self.metric}", {"": [(numbers, so_far)]}
+        figure = plots.curves("The search, and its best so far", "trial", measure, lines)
         figure.axes[0].scatter(numbers, scores, color="grey", s=14)
         title = f"{self.entries[0].config.spec.name} tuned on {self.data['name']}"
+        report = page(title, [about(self.data)], [*self._tested(), figure, self._ranking()])
         contents = {
             "trials.csv": self.trials.to_csv(index=False),
-            "report.html": page(
-                title, [about(self.data)], [*self._tested(), figure, self._ranking()]
-            ),
+            "report.html": report,
             "best.yaml": yaml.safe_dump(self.best, sort_keys=False) if self.best else None,
         }
         write_files(folder, contents)

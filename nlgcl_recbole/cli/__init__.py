@@ -50,9 +50,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EPIPE):
             raise
         if error.errno != errno.EPIPE:
-            console.print(
-                f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}."
-            )
+            target = error.filename or "the output"
+            console.print(f"Error: Cannot write {target}: {error.strerror}.")
         # Python would try to write what is left once more, at exit.
         sys.stdout = io.StringIO()
         sys.exit(1 if error.errno == errno.EPIPE else 2)

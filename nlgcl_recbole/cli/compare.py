@@ -21,9 +21,6 @@ def compare(
     ] = None,
     seeds: Annotated[int | None, text("Runs of each model; 5 by default.", metavar="N")] = None,
     trials: Annotated[int | None, text("First tune each model for N trials.", metavar="N")] = None,
-    preset: options.Preset = None,
-    overwrite: options.StartAgain = False,
-    threads: options.Threads = None,
     **_: Any,
 ) -> None:
     """Compare models on one split, and write the tables and a report. Run it again to resume.

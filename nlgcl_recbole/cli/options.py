@@ -21,15 +21,15 @@ Out = Annotated[
     text("A .csv, .tsv, .parquet or .xlsx file; or else standard output.", metavar="FILE"),
 ]
 Threads = Annotated[int | None, Option(min=1, help="Threads to use; all cores by default.")]
-Allow = Annotated[
-    list[str] | None, text("Only these items: ID,ID or a file of ids.", metavar="IDS")
+Texts = list[str] | None
+Asked = Annotated[
+    Texts, text("ID,ID or a file of ids; or else all. It may be repeated.", metavar="IDS")
 ]
-Deny = Annotated[
-    list[str] | None, text("Never these items: ID,ID or a file of ids.", metavar="IDS")
-]
+Allow = Annotated[Texts, text("Only these items: ID,ID or a file of ids.", metavar="IDS")]
+Deny = Annotated[Texts, text("Never these items: ID,ID or a file of ids.", metavar="IDS")]
 Dataset = Annotated[str | None, text("A set in RecBole's list, or under --data_path.")]
 Data = Annotated[
-    list[str] | None,
+    Texts,
     text("A table, a glob, a folder, or - for standard input. It may be repeated.", metavar="PATH"),
 ]
 Overwrite = Annotated[
@@ -63,6 +63,9 @@ TABLE = (
     _flag("quantity_col", "A column whose negative rows are dropped, or none."),
 )
 EXPERIMENT = (
+    Parameter("preset", Parameter.KEYWORD_ONLY, default=None, annotation=Preset),
+    Parameter("overwrite", Parameter.KEYWORD_ONLY, default=False, annotation=StartAgain),
+    Parameter("threads", Parameter.KEYWORD_ONLY, default=None, annotation=Threads),
     _flag("time_limit", "The most seconds for a training.", "S", float),
     _flag("out", "The folder to write; a new one in runs/.", "DIR", Path),
     _flag("workers", "Trials to run side by side.", "N", int),
@@ -83,6 +86,13 @@ def taking(flags: Sequence[Parameter]) -> Callable[[Verb], Verb]:
 
 def given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
+
+
+def typed(texts: Texts) -> Any:
+    """A list of ids, to which each use of its flag adds."""
+    from nlgcl_recbole.serving.inputs import Typed
+
+    return Typed(texts) if texts else None
 
 
 def print_metrics(columns: Mapping[str, Mapping[str, float]]) -> None:

@@ -6,15 +6,14 @@ from typer import Option
 
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
-from nlgcl_recbole.cli.id_options import Asked, typed
-from nlgcl_recbole.cli.options import text
+from nlgcl_recbole.cli.options import text, typed
 
 
 @options.taking(options.TABLE)
 def recommend(
     run: options.RunPath,
     k: options.K = 10,
-    users: Asked = None,
+    users: options.Asked = None,
     history: Annotated[
         list[str] | None,
         text("A table of new users' items, or newer items. It may be repeated.", metavar="PATH"),

@@ -4,13 +4,13 @@ from typing import Any
 
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
-from nlgcl_recbole.cli.id_options import Asked, typed
+from nlgcl_recbole.cli.options import typed
 
 
 @options.taking(options.ID_LIST)
 def similar(
     run: options.RunPath,
-    items: Asked = None,
+    items: options.Asked = None,
     k: options.K = 10,
     allow: options.Allow = None,
     deny: options.Deny = None,

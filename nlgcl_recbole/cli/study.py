@@ -21,9 +21,6 @@ def study(
     data: options.Data = None,
     models: Annotated[str | None, text("For uniformity and sparsity, as in compare.")] = None,
     seeds: Annotated[int | None, text("Runs of each variant; 1 by default.", metavar="N")] = None,
-    preset: options.Preset = None,
-    overwrite: options.StartAgain = False,
-    threads: options.Threads = None,
     **_: Any,
 ) -> None:
     """Answer one of the paper's questions, with a CSV, figures and a report. It resumes.

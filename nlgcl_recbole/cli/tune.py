@@ -9,6 +9,8 @@ from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.keys import arguments_of
 from nlgcl_recbole.cli.options import text
 
+_SPACES = "A .hyper file, or NLGCL-paper for the paper's grid."
+
 
 @options.taking(options.EXPERIMENT)
 def tune(
@@ -16,19 +18,11 @@ def tune(
     dataset: options.Dataset = None,
     data: options.Data = None,
     model: options.Model = None,
-    params_file: Annotated[
-        str | None,
-        text(
-            "A .hyper file, or NLGCL-paper for the paper's grid.", "--params_file", metavar="FILE"
-        ),
-    ] = None,
+    params_file: Annotated[str | None, text(_SPACES, "--params_file", metavar="FILE")] = None,
     algo: Annotated[str | None, text("exhaustive, random or bayes.")] = None,
     trials: Annotated[
         int | None, text("Trials of random or bayes; 20 by default.", metavar="N")
     ] = None,
-    preset: options.Preset = None,
-    overwrite: options.StartAgain = False,
-    threads: options.Threads = None,
     **_: Any,
 ) -> None:
     """Search a model's settings on validation data, and test the winner. Run it again to resume.

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from importlib.util import find_spec
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -45,8 +44,12 @@ def repair_recbole() -> None:
 
 def repair_models() -> None:
     """Make RecBole's own models work."""
+    from scipy.sparse import dok_matrix
+
     repair_config()
-    _restore_dok_update()
+    # LightGCN, NGCF and NCL fill their graph through a private method that SciPy removed.
+    if not hasattr(dok_matrix, "_update"):
+        dok_matrix._update = lambda self, entries: self._dict.update(entries)
 
 
 def repair_config() -> None:
@@ -56,14 +59,6 @@ def repair_config() -> None:
     restore_numpy_aliases()
     if "float_" not in vars(np):
         Config.compatibility_settings = lambda self: None
-
-
-def _restore_dok_update() -> None:
-    """LightGCN, NGCF and NCL fill their graph through a private method that SciPy removed."""
-    from scipy.sparse import dok_matrix
-
-    if not hasattr(dok_matrix, "_update"):
-        dok_matrix._update = lambda self, entries: self._dict.update(entries)
 
 
 def _import_quick_start() -> None:
@@ -148,14 +143,10 @@ def _rebind(old: Callable[..., Any], new: Callable[..., Any]) -> None:
 
 
 def _repair_exhaustive_search() -> None:
-    """The search hands hyperopt a `RandomState`; from 0.2.7 on it expects a `Generator`."""
-    from importlib.metadata import version
-
+    """The search hands hyperopt a `RandomState`, where it now expects a `Generator`."""
     from recbole.trainer import hyper_tuning
 
-    if find_spec("hyperopt") and tuple(map(int, version("hyperopt").split(".")[:3])) >= (0, 2, 7):
-        random = _Patched(np.random, RandomState=np.random.default_rng)
-        hyper_tuning.np = _Patched(np, random=random)
+    hyper_tuning.np = _Patched(np, random=_Patched(np.random, RandomState=np.random.default_rng))
 
 
 def _repair_collector() -> None:
@@ -194,9 +185,8 @@ def _allow_few_items() -> None:
         is_ranked = self.register.need("rec.topk") or self.register.need("rec.items")
         if not is_ranked or n_items >= max(self.topk):
             return original(self, scores_tensor, *args, **kwargs)
-        original(
-            self, pad(scores_tensor, (0, max(self.topk) - n_items), value=-np.inf), *args, **kwargs
-        )
+        padded = pad(scores_tensor, (0, max(self.topk) - n_items), value=-np.inf)
+        original(self, padded, *args, **kwargs)
         if "rec.items" in self.data_struct:
             # A list that has run out ends in the padding id, as our own do.
             lists = self.data_struct.get("rec.items")

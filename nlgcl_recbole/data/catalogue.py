@@ -6,14 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from nlgcl_recbole.data.readers.sources import (
-    PART_WORDS,
-    STDIN,
-    Tables,
-    files_in,
-    suffix_of,
-    table_sources,
-)
+from nlgcl_recbole.data.readers import sources
+from nlgcl_recbole.data.readers.sources import PART_WORDS, STDIN, Tables
 from nlgcl_recbole.errors import UserError, suggestion
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.schema import DataSettings
@@ -53,9 +47,7 @@ def _matching(folder: Path, pattern: str) -> Path | None:
 
 def _part_in(path: Path, words: str) -> re.Match[str] | None:
     """The last place where a path holds one of the words by itself."""
-    return re.match(
-        rf"(.*[^a-z]|)(?:{words})(?:set|data)?(?![a-z])(.*)", path.as_posix(), re.IGNORECASE
-    )
+    return re.match(rf"(?i)(.*[^a-z]|)(?:{words})(?:set|data)?(?![a-z])(.*)", path.as_posix())
 
 
 def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
@@ -65,7 +57,7 @@ def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
     # RecBole's own names leave no doubt, whatever lies beside them.
     pattern = rf"(?i)(.*\.)?({'|'.join(words.values())})\.inter{_COMPRESSED}"
     atomic = [file for file in folder.glob("[!.]*") if re.fullmatch(pattern, file.name)]
-    for file in (tables := sorted(atomic) or files_in(folder)):
+    for file in (tables := sorted(atomic) or sources.files_in(folder)):
         named = {p: m for p, w in words.items() if (m := _part_in(file.relative_to(folder), w))}
         if named:
             part = max(named, key=lambda part: named[part].start(2))
@@ -98,12 +90,11 @@ def _given_split(folder: Path, parts: Sequence[str] | None) -> list[Tables]:
 def _files_in(folder: Path, name: str, parts: Sequence[str] | None) -> list[Tables]:
     if not folder.is_dir():
         return []
-    whole = None if parts else _matching(folder, rf"{re.escape(name)}\.inter")
+    stem = re.escape(name)
+    whole = None if parts else _matching(folder, rf"{stem}\.inter")
     if not whole and (split := _given_split(folder, parts)):
         return split
-    whole = (
-        whole or _matching(folder, r".*\.inter") or _matching(folder, rf"{re.escape(name)}\.csv")
-    )
+    whole = whole or _matching(folder, r".*\.inter") or _matching(folder, rf"{stem}\.csv")
     return [whole] if whole else []
 
 
@@ -111,27 +102,26 @@ def from_data(data: Tables, settings: DataSettings) -> Source:
     """A tuple is a given split, and so is a folder that holds one. Anything else is one table."""
     if isinstance(data, tuple):
         return Source("data", _split_of(data))
-    sources = table_sources(data)
-    first = sources[0]
-    if not all(isinstance(s, Path) and s != STDIN and (s.is_file() or s.is_dir()) for s in sources):
-        return Source("data", [sources])
-    if len(sources) > 1 or not first.is_dir():
-        return Source(first.name.split(".")[0] or "data", [sources], sources)
+    given = sources.table_sources(data)
+    first = given[0]
+    if not all(isinstance(s, Path) and s != STDIN and (s.is_file() or s.is_dir()) for s in given):
+        return Source("data", [given])
+    if len(given) > 1 or not first.is_dir():
+        return Source(first.name.split(".")[0] or "data", [given], given)
     name = first.resolve().name
     if split := _given_split(first, settings.benchmark_filename):
-        return Source(name, split, sources)
+        return Source(name, split, given)
     # RecBole's folders hold other files beside the interactions.
-    atomic = [file for file in files_in(first) if suffix_of(file.name) == ".inter"]
-    return Source(name, [atomic[0] if len(atomic) == 1 else first], sources)
+    atomic = [file for file in sources.files_in(first) if sources.suffix_of(file.name) == ".inter"]
+    return Source(name, [atomic[0] if len(atomic) == 1 else first], given)
 
 
 def _split_of(given: tuple[Tables, ...]) -> list[Tables]:
-    parts = [table_sources(part) for part in given]
+    parts = [sources.table_sources(part) for part in given]
     first = parts[0][0] if parts else None
     # A tuple of paths is as likely meant as a list, unless the first is named as the training part.
-    if len(parts) not in (2, 3) or (
-        isinstance(first, Path) and not _part_in(first, PART_WORDS["train"])
-    ):
+    is_doubtful = isinstance(first, Path) and not _part_in(first, PART_WORDS["train"])
+    if len(parts) not in (2, 3) or is_doubtful:
         raise UserError(
             "A tuple is a given split: (train, test) or (train, valid, test), where a first path "
             "has train in its name. To read several tables as one, give a list."

@@ -24,10 +24,8 @@ class ModelSet:
 
     def __init__(self, models: str | Sequence[str], overrides: Overrides) -> None:
         asked = [name for name in listed(models) if name]
-        every = [
-            n for name in asked for n in (our_models() if str(name).lower() == "all" else [name])
-        ]
-        self.specs = {spec.name: spec for spec in map(find, every)}
+        groups = (our_models() if str(name).lower() == "all" else [name] for name in asked)
+        self.specs = {spec.name: spec for names in groups for spec in map(find, names)}
         if not self.specs:
             raise UserError("Name the models to compare, as in --models SGL,SimGCL.")
         self._known = {key for spec in self.specs.values() for key in spec.keys}
@@ -66,9 +64,8 @@ class ModelSet:
         # The authors' code has no baselines, so they run as published.
         if str(general.get("preset")).casefold() == "official" and "official" not in spec.presets:
             general["preset"] = "paper"
-        return (properties.Winner if isinstance(override, properties.Winner) else dict)(
-            general | own
-        )
+        taken = general | own
+        return properties.Winner(taken) if isinstance(override, properties.Winner) else taken
 
     def _owner(self, name: str, key: str) -> str:
         if (owner := find(name).name) not in self.specs:

@@ -38,10 +38,9 @@ def study(
     asked = {"seeds": seeds, "workers": workers, "ray": ray, "overwrite": overwrite}
     options = ExperimentSettings.check(asked)
     overrides, design = preflight.overrides_of(data, config_files, settings), _design(name)
-    varied = (key for keys in (design.parts or _points(design)).values() for key in keys)
-    preflight.refuse_varied(
-        (k for k in varied if k not in design.free), settings, f"The study {name}"
-    )
+    changes = (design.parts or _points(design)).values()
+    varied = (key for keys in changes for key in keys if key not in design.free)
+    preflight.refuse_varied(varied, settings, f"The study {name}")
     is_other = any(find(override.get("model", DEFAULT)).name != DEFAULT for override in overrides)
     if is_other or "model" in settings or (models and not design.models):
         raise UserError(
@@ -49,21 +48,18 @@ def study(
         )
     model_set = ModelSet(models or design.models or DEFAULT, [design.base, *overrides])
     planned = _variants(design, model_set, lambda config: config)[0]
-    rows = [resolve_variant(own, point) for point, own in planned.values()]
+    rows = [resolve_variant(own, point) for point, own in planned.values()] or model_set.rows
 
     from nlgcl_recbole.experiments.runner import open_runner
 
-    with open_runner(
-        f"study {name}", data, rows or model_set.rows, options, out, model_set.kept
-    ) as runner:
+    with open_runner(f"study {name}", data, rows, options, out, model_set.kept) as runner:
         from nlgcl_recbole.experiments import probes
         from nlgcl_recbole.reports.studies import Study
 
         variants, omitted = _variants(design, model_set, runner.settled)
         probe = getattr(probes, design.probe) if design.probe else None
-        found = Study(
-            name, design, runner.test(variants, options.seeds, probe), runner.data, omitted
-        )
+        entries = runner.test(variants, options.seeds, probe)
+        found = Study(name, design, entries, runner.data, omitted)
         if out is not None:
             found.write(Path(out))
     return found
@@ -80,9 +76,7 @@ def _design(name: str) -> StudyDesign:
 
 
 def _points(design: StudyDesign) -> dict[str, dict[str, Any]]:
-    grid = [
-        dict(zip(design.grid, values, strict=True)) for values in product(*design.grid.values())
-    ]
+    grid = (dict(zip(design.grid, row, strict=True)) for row in product(*design.grid.values()))
     labelled = {", ".join(f"{k}={v}" for k, v in point.items()): point for point in grid}
     return labelled if design.grid else design.variants
 

@@ -70,8 +70,6 @@ class PluginTrainer(RecBoleTrainer):
         # The logger has already said what the progress lines would.
         loop.fit(self._validator(valid_data), show_progress and not verbose, after_epoch)
         if valid_data:
-            self.best_valid_result = self.evaluate(valid_data, load_best_model=False)
-            self.best_valid_score = self.best_valid_result.get(
-                self.valid_metric, stopping.best_score
-            )
+            self.best_valid_result = metrics = self.evaluate(valid_data, load_best_model=False)
+            self.best_valid_score = metrics.get(self.valid_metric, stopping.best_score)
         return self.best_valid_score, self.best_valid_result

@@ -21,11 +21,8 @@ def _top_rows(path: Path) -> Rows:
         import pyarrow.parquet
 
         with pyarrow.parquet.ParquetFile(path) as table:
-            top = [
-                row
-                for batch in islice(table.iter_batches(_TOP_ROWS), 1)
-                for row in batch.to_pylist()
-            ]
+            batch = next(table.iter_batches(_TOP_ROWS), None)
+            top = batch.to_pylist() if batch else []
             return [table.schema_arrow.names, *(list(row.values()) for row in top)]
     if suffix == ".xlsx":
         from python_calamine import CalamineError, CalamineWorkbook
@@ -34,16 +31,14 @@ def _top_rows(path: Path) -> Rows:
             with CalamineWorkbook.from_path(path) as book:
                 # A further sheet is somebody's own work.
                 (name,) = book.sheet_names
-                return book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                    False, _TOP_ROWS
-                )
+                sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+                return sheet.to_python(False, _TOP_ROWS)
         except CalamineError as error:
             raise ValueError(error) from None
     with path.open(encoding="utf-8", newline="") as file:
+        rows = csv.reader(file, delimiter="\t" if suffix == ".tsv" else ",")
         try:
-            return list(
-                islice(csv.reader(file, delimiter="\t" if suffix == ".tsv" else ","), _TOP_ROWS)
-            )
+            return list(islice(rows, _TOP_ROWS))
         except csv.Error as error:
             raise ValueError(error) from None
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, compress, groupby
 from numbers import Number
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 from uuid import UUID
 
 import pandas as pd
@@ -21,9 +21,7 @@ from nlgcl_recbole.data.readers.sources import Tables, TableSource, table_source
 from nlgcl_recbole.data.readers.tables import EmptyTable
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.serving.known import Form, Known, Matched, is_there
-
-if TYPE_CHECKING:
-    from nlgcl_recbole.settings.schema import TableSettings
+from nlgcl_recbole.settings.schema import TableSettings
 
 # An id; text as it is typed after a flag; a `Path`; a table or a column; or any list of ids.
 Ids: TypeAlias = Any
@@ -53,7 +51,7 @@ class Inputs:
                 raise UserError(f"Unknown option {min(unused)}, or it needs a table of pairs.")
             self.settings(None)
 
-    def settings(self, role: str | None) -> "TableSettings":
+    def settings(self, role: str | None) -> TableSettings:
         """For a list of users or of items, or else for the pairs."""
         from nlgcl_recbole.settings.resolving import table_options
 

@@ -46,9 +46,8 @@ def to_frame(blocks: Iterable[Lists], names: tuple[str, ...], item_ids: IdMap) -
 
 # pandas' usual constructor takes longer than ranking every item for one user. From pandas 3 on,
 # there is a public way past it.
-_FROM_BLOCKS: Any = getattr(
-    getattr(pd.api, "internals", None), "create_dataframe_from_blocks", None
-)
+_INTERNALS = getattr(pd.api, "internals", None)
+_FROM_BLOCKS: Any = getattr(_INTERNALS, "create_dataframe_from_blocks", None)
 _PLACES = [np.array([place]) for place in range(4)]
 
 
@@ -68,10 +67,8 @@ def _text_type() -> Any:
 
 def _one_list(lists: Lists, names: tuple[str, ...], item_ids: IdMap) -> pd.DataFrame:
     n = np.count_nonzero(lists.items)
-    owners, items = (
-        _text([lists.owners[0]] * n),
-        _text(item_ids.by_row[lists.items[0, :n]].tolist()),
-    )
+    owners = _text([lists.owners[0]] * n)
+    items = _text(item_ids.by_row[lists.items[0, :n]].tolist())
     blocks = (owners, items, np.arange(1, n + 1)[None], lists.scores[:, :n])
     return _FROM_BLOCKS(
         list(zip(blocks, _PLACES, strict=True)),

@@ -19,9 +19,8 @@ class Adam:
 
     def __init__(self, model: GeneralGraphRecommender, settings: TrainingSettings) -> None:
         self.ops, self.weights = model.ops, list(model.parameters())
-        self.next_step = AdamStep(
-            1, settings.learning_rate, settings.weight_decay, settings.adam_beta1
-        )
+        rate, decay = settings.learning_rate, settings.weight_decay
+        self.next_step = AdamStep(1, rate, decay, settings.adam_beta1)
         self.moments = [(torch.zeros_like(w), torch.zeros_like(w)) for w in self.weights]
 
     def step(self) -> None:
@@ -47,9 +46,7 @@ def build_optimiser(model: GeneralGraphRecommender, settings: TrainingSettings) 
     if settings.learner == "adam":
         return Adam(model, settings)
     learner = getattr(torch.optim, _TORCH_LEARNERS[settings.learner])
-    return learner(
-        model.parameters(), lr=settings.learning_rate, weight_decay=settings.weight_decay
-    )
+    return learner(model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
 
 
 class WeightAverage:

@@ -37,9 +37,8 @@ class Cluster(Pool):
         held = ray.cluster_resources()
         gpus = int(held.get("GPU", 0) > 0 and may_use_gpu)
         threads, nodes = threads or 1, [node for node in ray.nodes() if node["Alive"]]
-        super().__init__(
-            count or max(1, int(held["GPU"] if gpus else held["CPU"] // threads)), threads
-        )
+        count = count or max(1, int(held["GPU"] if gpus else held["CPU"] // threads))
+        super().__init__(count, threads)
         if threads > max(node["Resources"].get("CPU", 0) for node in nodes):
             self.close()
             raise UserError(f"No node of the cluster has {threads} CPUs: lower --threads.")

@@ -88,9 +88,8 @@ class Column:
         advice = "Give the file's --encoding, such as cp1252; without one, it is UTF-8."
         self.refuse(is_invalid, f"holds bytes that are not valid text. {advice}")
         if self.is_text:
-            self.refuse(
-                np.asarray(pc.equal(values, NESTED).fill_null(False)), "must be a single value."
-            )
+            is_nested = np.asarray(pc.equal(values, NESTED).fill_null(False))
+            self.refuse(is_nested, "must be a single value.")
 
     def ids(self, missing_ids: str | None = "keep") -> pd.Categorical:
         """As `as_id` gives them. `missing_ids` says what `NA` is among numbers; `None` asks."""
@@ -127,9 +126,8 @@ class Column:
         places, names = np.zeros(len(written), bool), [name or "" for name in changed.values()]
         places[list(changed)] = True
         ids = pc.replace_with_mask(written, pa.array(places), pa.array(names, written.type))
-        self.spellings = dict(
-            zip(names[::-1], written.take(list(changed)).to_pylist()[::-1], strict=True)
-        )
+        spellings = written.take(list(changed)).to_pylist()
+        self.spellings = dict(zip(names[::-1], spellings[::-1], strict=True))
         # Beside a code such as `250.1`, `250.0` is no float, and may not be `250`.
         if matches(ids, r"^\d+\.\d*[1-9]\d*$").any():
             ways = pc.utf8_trim_whitespace(written).to_pandas().groupby(ids.to_pandas())

@@ -3,14 +3,12 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from nlgcl_recbole.data.readers.tables import Table
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.schema import TableSettings
-
-if TYPE_CHECKING:
-    from nlgcl_recbole.data.readers.tables import Table
 
 _ATOMIC_TYPES = ("token", "float", "token_seq", "float_seq")
 _LONGEST_NAME = 200
@@ -87,9 +85,8 @@ def is_chosen(name: str, role: str, settings: TableSettings) -> bool:
 
 def candidates(header: Sequence[str], role: str, settings: TableSettings) -> list[int]:
     chosen = chosen_name(settings, role)
-    if chosen is not None and (
-        (found := named(header, chosen)) or settings.insists_on(f"{role}_col")
-    ):
+    found = [] if chosen is None else named(header, chosen)
+    if found or (chosen is not None and settings.insists_on(f"{role}_col")):
         return found
     # An atomic file that uses RecBole's own field name leaves no doubt.
     if is_atomic(header) and (found := named(header, _usual_names()[role][0][0])):
@@ -111,14 +108,14 @@ def listing(names: Iterable[str]) -> str:
     return ", ".join(map(shown, listed[:40])) + more
 
 
-def find(table: "Table", role: str, settings: TableSettings) -> int | None:
+def find(table: Table, role: str, settings: TableSettings) -> int | None:
     """The column that plays `role`, if any. `--ROLE_col none` says that no column does."""
     is_there = candidates(table.header, role, settings) or settings.insists_on(f"{role}_col")
     is_wanted = chosen_name(settings, role) != NO_COLUMN
     return require(table, role, settings) if is_there and is_wanted else None
 
 
-def require(table: "Table", role: str, settings: TableSettings) -> int:
+def require(table: Table, role: str, settings: TableSettings) -> int:
     header, flag = table.header, f"--{role}_col"
     if len(found := candidates(header, role, settings)) == 1:
         return found[0]
@@ -141,7 +138,7 @@ def require(table: "Table", role: str, settings: TableSettings) -> int:
     raise UserError(" ".join([f"{table.name} has no {lack}. It has {listing(header)}.", *advice]))
 
 
-def refuse_session_for_person(table: "Table", roles: Mapping[str, int]) -> None:
+def refuse_session_for_person(table: Table, roles: Mapping[str, int]) -> None:
     user, kinds = table.header[roles["user"]], ("not_a_person", "item", "rating", "label", "clock")
     unknown = [
         name

@@ -40,10 +40,8 @@ def _open(path: Path) -> IO[bytes]:
 
 def read_bytes(path: Path) -> bytes:
     room = memory.available_bytes() // 4
-    job, advice = (
-        f"Reading {name_of(path)}",
-        "Keep only the columns that are needed, or use Parquet.",
-    )
+    job = f"Reading {name_of(path)}"
+    advice = "Keep only the columns that are needed, or use Parquet."
     if path != STDIN:
         memory.require(4 * path.stat().st_size, job, advice, 4 * room)
     try:

@@ -111,11 +111,10 @@ class Opener:
                     "for one to pass over. If the row is split wrongly, give --field_separator."
                 )
         if isinstance(source, Path):
+            named = (part.split("=", 1) for part in source.parent.parts if "=" in part)
             table.partition = {
                 key: unquote(value).replace("__HIVE_DEFAULT_PARTITION__", "")
-                for key, value in (
-                    part.split("=", 1) for part in source.parent.parts if "=" in part
-                )
+                for key, value in named
                 if key not in table.header
             }
         return table

@@ -48,9 +48,8 @@ def _values_are(values: np.ndarray, *options: set[int]) -> bool:
 
 def doubtful_columns(table: Table, role: str, used: Container[int]) -> list[int]:
     """Those with a word of a `label` or a `quantity` in their names."""
-    found = [
-        n for n, name in enumerate(table.header) if n not in used and columns.hints_at(name, role)
-    ]
+    unused = ((n, name) for n, name in enumerate(table.header) if n not in used)
+    found = [n for n, name in unused if columns.hints_at(name, role)]
     # The first cell shows most columns, such as `watch_time`, to hold no yes or no.
     first = dict(enumerate(table.first_row())) if found and role == "label" else {}
     return [index for index in found if not re.search("[2-9]|.{20}", first.get(index, ""))]

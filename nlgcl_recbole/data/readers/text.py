@@ -43,10 +43,8 @@ def _split(head: bytes, separator: str) -> list[Row]:
     """A row from each line on, so that a stray quote in a title swallows nothing."""
     head, delimiter = _delimited(head, separator)
     lines = [line.decode(errors="replace") for line in head.splitlines(keepends=True)]
-    rows = (
-        csv.reader(lines[n:], delimiter=delimiter, skipinitialspace=True) for n in range(len(lines))
-    )
-    return [next(row) for row in rows]
+    rests = (lines[n:] for n in range(len(lines)))
+    return [next(csv.reader(rest, delimiter=delimiter, skipinitialspace=True)) for rest in rests]
 
 
 def _separator(

@@ -6,6 +6,7 @@ split_seed: ~             # seed
 device: ~                 # cuda where there is one and use_gpu is on, or else cpu
 threads: ~                # as many as torch would use
 backend: ~                # numba on a CPU, torch elsewhere
+blend: false
 download_url: ~           # the address in RecBole's list
 
 epochs: 500
@@ -41,4 +42,6 @@ encoding: ~               # UTF-8, or what a byte-order mark says
 field_separator: ~
 min_rating: ~
 min_interactions: ~
-split: ~                  # time or random; ~ leaves eval_args.order as it is
+split: ~                  # future, time or random; ~ is future for an own table with times
+split_at: ~               # where the test begins, under future; ~ is the last 5% of the events
+repeats: false

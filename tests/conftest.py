@@ -43,3 +43,10 @@ def shop(tmp_path_factory):
     """A saved run on `clicks()`. Tests must not change it."""
     out = tmp_path_factory.mktemp("shop") / "run"
     return nl.train(clicks(), out=out, **QUICK | {"epochs": 8})
+
+
+@pytest.fixture(scope="session")
+def unblended(tmp_path_factory):
+    """The same, where a score is the dot product of the model's vectors."""
+    out = tmp_path_factory.mktemp("unblended") / "run"
+    return nl.train(clicks(), out=out, blend=False, **QUICK | {"epochs": 8})

@@ -14,7 +14,8 @@ import torch
 ROOT = Path(__file__).parent.parent
 FIXTURES = Path(__file__).parent / "fixtures"
 CASES = Path(__file__).parent / "cases"
-QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False}
+# A named split keeps the model that was tested.
+QUICK = {"epochs": 3, "embedding_size": 16, "show_progress": False, "split": "random"}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 needs_gnn = pytest.mark.skipif(not find_spec("recbole_gnn"), reason="no RecBole-GNN checkout")
 
@@ -119,3 +120,15 @@ def cut_short(monkeypatch, saves, **settings):
         patch.setattr(checkpointing, "_WORK_A_SAVE", 0)
         patch.setattr(RunFolder, "write_progress", write_then_stop)
         nl.train("c.csv", out="r", **QUICK | settings)
+
+
+def log(n_events=9000, users=400, items=300, seed=0):
+    """Three communities, in a shop whose best sellers change every few days. Pairs repeat."""
+    rng = np.random.default_rng(seed)
+    days, who = np.sort(rng.uniform(0, 100, n_events)), rng.integers(users, size=n_events)
+    in_season = np.exp(-abs(np.arange(items) * 100 / items - days[:, None]) / 2)
+    odds = (np.arange(items) % 3 == who[:, None] % 3) * (0.03 + in_season) + 0.002
+    what = (rng.random(odds.shape) ** (1 / odds)).argmax(1)
+    times = pd.Timestamp("2026-01-01") + pd.to_timedelta((days * 86_400).round(), "s")
+    names = {"user_id": [f"u{n}" for n in who], "item_id": [f"i{n}" for n in what]}
+    return pd.DataFrame(names | {"timestamp": times})

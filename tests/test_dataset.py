@@ -98,7 +98,7 @@ def test_a_split_by_time_keeps_full_precision(start):
     table = clicks(each=10)
     table["timestamp"] = start + np.arange(len(table))
     run = nl.train(
-        write_atomic(table.sample(frac=1, random_state=0), "s.inter"), split="time", **QUICK
+        write_atomic(table.sample(frac=1, random_state=0), "s.inter"), **QUICK | {"split": "time"}
     )
     assert pairs_of(run, "test") == set(table.iloc[9::10, :2].itertuples(index=False))
     assert pairs_of(run, "valid") == set(table.iloc[8::10, :2].itertuples(index=False))

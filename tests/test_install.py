@@ -82,12 +82,14 @@ def test_the_readmes_walk_through_runs_from_the_wheel(installed):
     assert "u17" in printed[-1]
 
 
-def test_the_faiss_example_finds_the_models_best_items(shop):
-    shop.export("vectors")
+def test_the_faiss_example_finds_the_models_best_items(unblended):
+    unblended.export("vectors")
     ((_, code),) = [
         e for e in examples("docs/recommending.md", "Serving from FAISS") if "faiss" in e[1]
     ]
-    assert python(code).strip() == str(shop.recommend("u17", exclude="none")["item_id"].tolist())
+    assert python(code).strip() == str(
+        unblended.recommend("u17", exclude="none")["item_id"].tolist()
+    )
 
 
 def test_the_docs_name_every_setting():

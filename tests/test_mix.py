@@ -70,7 +70,10 @@ def test_the_item_exponent_reweighs_edges_and_leaves_the_plain_graph_alone(seed,
 
 def test_the_mix_gains_on_pairs_that_it_was_not_fitted_to():
     plain, fitted = (nl.train(fitted_mix=on, epochs=8, show_progress=False) for on in (False, True))
-    assert fitted.result["test"]["ndcg@10"] > 1.02 * plain.result["test"]["ndcg@10"]
+    assert (
+        fitted.result["test_model_alone"]["ndcg@10"]
+        > 1.02 * plain.result["test_model_alone"]["ndcg@10"]
+    )
     assert "layer_mix" not in plain.result and "layer_mix" not in plain.model.weights
 
 
@@ -104,7 +107,7 @@ def test_a_second_training_keeps_the_mix_and_resumes(flag, monkeypatch):
 def test_with_valid_trains_on_two_parts_and_tests_on_the_third():
     clicks().to_csv("c.csv")
     done = command("train", "--data=c.csv", "--out=r", "--with_valid", "--epochs=3")
-    usual, run = nl.train("c.csv", epochs=3), nl.load("r")
+    usual, run = nl.train("c.csv", epochs=3, refit=False), nl.load("r")
     assert "test_with_valid" in done.out
     assert pairs_of(run, "train") == pairs_of(usual, "train", "valid")
     assert pairs_of(run, "test") == pairs_of(usual, "test")

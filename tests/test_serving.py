@@ -29,13 +29,18 @@ def text_table(source, **options):
 
 
 @given(st.integers(1, 120), st.sampled_from(["all", "train", "none"]), some_items, some_items)
-def test_lists_are_the_best_items_that_are_not_excluded(shop, k, exclude, allow, deny):
-    hidden = {"all": pairs_of(shop), "train": pairs_of(shop, "train"), "none": set()}[exclude]
-    table = shop.recommend(["u7", "u0", "u7"], k, exclude=exclude, allow=allow, deny=deny)
+def test_lists_are_the_best_items_that_are_not_excluded(unblended, k, exclude, allow, deny):
+    hidden = {"all": pairs_of(unblended), "train": pairs_of(unblended, "train"), "none": set()}[
+        exclude
+    ]
+    table = unblended.recommend(["u7", "u0", "u7"], k, exclude=exclude, allow=allow, deny=deny)
     wanted = []
     for user in ("u7", "u0"):
-        scores = shop.item_vectors.astype(float) @ shop.user_vectors[shop.users.index(user)]
-        ranked = [(shop.items[row], scores[row]) for row in np.argsort(-scores)]
+        scores = (
+            unblended.item_vectors.astype(float)
+            @ unblended.user_vectors[unblended.users.index(user)]
+        )
+        ranked = [(unblended.items[row], scores[row]) for row in np.argsort(-scores)]
         open_items = set(allow or ITEMS) - set(deny or ()) - {i for u, i in hidden if u == user}
         kept = [entry for entry in ranked if entry[0] in open_items][:k]
         wanted += [(user, item, rank, score) for rank, (item, score) in enumerate(kept, 1)]
@@ -118,14 +123,18 @@ def test_a_known_users_history_adds_to_what_the_model_knows(shop):
     assert best not in items and items & set(ITEMS[1::3])
 
 
-def test_similar_items_are_the_nearest_by_cosine(shop):
-    unit = shop.item_vectors / np.linalg.norm(shop.item_vectors, axis=1, keepdims=True)
-    cosines = unit @ unit[shop.items.index("i4")]
-    table = text_table(io.StringIO(command("similar", shop.path, "--items", "i4", "-k", 5).out))
-    assert table["similar_item_id"].tolist() == [shop.items[r] for r in np.argsort(-cosines)[1:6]]
+def test_similar_items_are_the_nearest_by_cosine(unblended):
+    unit = unblended.item_vectors / np.linalg.norm(unblended.item_vectors, axis=1, keepdims=True)
+    cosines = unit @ unit[unblended.items.index("i4")]
+    table = text_table(
+        io.StringIO(command("similar", unblended.path, "--items", "i4", "-k", 5).out)
+    )
+    assert table["similar_item_id"].tolist() == [
+        unblended.items[r] for r in np.argsort(-cosines)[1:6]
+    ]
     np.testing.assert_allclose(table["score"].astype(float), np.sort(cosines)[-2:-7:-1], atol=1e-6)
     with pytest.raises(nl.UserError, match="'nothing'"):
-        shop.similar("nothing")
+        unblended.similar("nothing")
 
 
 def test_evaluate_repeats_the_runs_figures_and_gives_each_users(shop):
@@ -144,13 +153,13 @@ def test_evaluate_on_a_new_file(shop):
     rows = [top.iloc[0, :2].tolist(), top.iloc[5, :2].tolist(), ("new", "i1"), ("u1", "new"), seen]
     pd.DataFrame(rows, columns=["user", "item"]).to_csv("new.csv", index=False)
     done = command("evaluate", shop.path, "--data", "new.csv", "--metrics=NDCG", "--topk=3")
-    assert done.out.split()[-2:] == ["ndcg@3", "0.7500"]
+    assert done.out.splitlines()[1].split()[:2] == ["ndcg@3", "0.7500"]
     assert done.err.count("Dropped 1 rows") == 3
 
 
-def test_export_gives_vectors_that_score_as_the_model_does(shop):
-    assert command("export", shop.path, "--out", "v").code == 0
-    best = shop.recommend("u5", k=1, exclude="none").iloc[0]
+def test_export_gives_vectors_that_score_as_the_model_does(unblended):
+    assert command("export", unblended.path, "--out", "v").code == 0
+    best = unblended.recommend("u5", k=1, exclude="none").iloc[0]
     vectors = {}
     for side in ("user", "item"):
         table = pd.read_parquet(f"v/{side}s.parquet")
@@ -162,13 +171,16 @@ def test_export_gives_vectors_that_score_as_the_model_does(shop):
 
 def test_refit_trains_on_every_pair_and_keeps_the_held_out_figures():
     clicks().to_csv("c.csv")
-    held_out = nl.train("c.csv", epochs=4)
+    held_out = nl.train("c.csv", epochs=4, refit=False)
     done = command("train", "--data", "c.csv", "--epochs=4", "--refit", "--out", "r")
     run = nl.load("r")
     assert "held-out run" in done.out and "held-out run" in run.result["metrics_from"]
     assert run.result["test"] == held_out.result["test"]
     assert pairs_of(run, "train") == pairs_of(held_out)
     assert not np.allclose(run.user_vectors, held_out.user_vectors)
+    assert nl.evaluate(run) == pytest.approx(run.result["test"])
+    # A run of format 1 has no held-out model.
+    Path("r/held_out.safetensors").unlink()
     with pytest.raises(nl.UserError, match="refitted"):
         nl.evaluate(run)
 

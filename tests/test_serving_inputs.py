@@ -310,7 +310,8 @@ def test_threads_is_a_keyword(shop, verb, monkeypatch):
     for threads in (37, 1):
         used.clear()
         getattr(shop, verb, lambda **k: nl.evaluate(shop, **k))(threads=threads)
-        assert used == {threads}
+        # The blend's threads each rank their own users on one.
+        assert max(used) == threads and used <= {1, threads}
 
 
 def test_a_float_id_is_found_by_either_spelling_and_either_way_in():

@@ -97,7 +97,7 @@ def test_a_run_that_release_0_2_began_resumes_with_its_own_pairs(name, monkeypat
     data.write_bytes(whole)
     shutil.move(f"{name}/run", "r")
     data.rename("c.csv")
-    cut_short(monkeypatch, 1, resume=True, embedding_size=4)
+    cut_short(monkeypatch, 1, resume=True, embedding_size=4, split=None)
     run = nl.train(out="r", resume=True)
     assert run.result["epochs"] == 3
     assert ("in another way" in capsys.readouterr().err) == (name == "misread")

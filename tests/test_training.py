@@ -62,7 +62,7 @@ def test_test_pairs_have_no_effect_on_the_weights():
     assert same_weights(*runs)
 
 
-def test_the_test_split_is_scored_once(monkeypatch):
+def test_the_test_split_is_scored_once_by_each_scorer(monkeypatch):
     from nlgcl_recbole.scoring.evaluator import Evaluator
 
     targets, run = [], Evaluator.evaluate
@@ -70,7 +70,9 @@ def test_the_test_split_is_scored_once(monkeypatch):
         Evaluator, "evaluate", lambda e, *a, **k: targets.append(e.target) or run(e, *a, **k)
     )
     test = nl.train(clicks(), **QUICK).model.pairs["test"]
-    assert sum(np.array_equal(target.indices, test.indices) for target in targets) == 1
+    is_test = [np.array_equal(target.indices, test.indices) for target in targets]
+    # The model alone; then, once the blend is fitted, the blend and the two references.
+    assert sum(is_test) == 4 and all(is_test[-3:])
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
@@ -85,7 +87,9 @@ def test_a_seed_fixes_the_result_and_leaves_the_callers_state_alone(backend):
 
 
 def test_the_saved_model_is_the_best_epochs():
-    result = nl.train(clicks(), **QUICK | {"epochs": 100, "stopping_step": 4}).result
+    result = nl.train(
+        clicks(), **QUICK | {"epochs": 100, "stopping_step": 4, "blend": False}
+    ).result
     scores = [row["valid"] for row in result["history"]]
     assert result["best_epoch"] == 1 + np.argmax(scores) < result["epochs"] < 100
     assert result["valid"]["ndcg@10"] == pytest.approx(max(scores), abs=1e-12)

@@ -42,7 +42,7 @@ def test_the_command_searches_every_valid_point_and_its_winner_repeats():
     ]
     assert set(trials.status) == {"ok"} and "settings conflict: 9." in done.out
 
-    command("train", "--data=c.csv", "--config_files=t/best.yaml", "--out=r")
+    command("train", "--data=c.csv", "--config_files=t/best.yaml", "--blend=false", "--out=r")
     result = nl.load("r").result
     assert result["valid"]["ndcg@10"] == pytest.approx(trials[SCORE].max(), abs=1e-12)
     for text in (done.out, Path("t/report.html").read_text()):
@@ -206,7 +206,8 @@ def test_the_documented_use_of_hyper_tuning_runs(monkeypatch):
     search = names["search"]
     assert len(search.params2result) == 4 and len(loads) == 1
     assert (
-        nl.train("clicks.csv", **search.best_params).result["valid"]["ndcg@10"] == search.best_score
+        nl.train("clicks.csv", blend=False, **search.best_params).result["valid"]["ndcg@10"]
+        == search.best_score
     )
 
 

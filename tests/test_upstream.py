@@ -35,7 +35,8 @@ def test_every_general_recommender_has_its_own_defaults_and_a_batch_of_4096(name
 def test_a_model_with_vectors_learns_on_our_split_and_recommends(model, shop):
     # In RecBole 1.2.0, NGCF's dropout stays on in evaluation.
     own = {"message_dropout": 0} if model == "recbole:NGCF" else {}
-    run = nl.train(clicks(), model=model, epochs=25, learning_rate=0.02, out="r", **QUIET | own)
+    own |= {"epochs": 25, "learning_rate": 0.02, "refit": False}
+    run = nl.train(clicks(), model=model, out="r", **QUIET | own)
     assert run.result["test"]["ndcg@10"] > 2 * BY_CHANCE
     assert pairs_of(run, "test") == pairs_of(shop, "test")
     # The best epoch's weights are back, with no stale vectors.

@@ -25,8 +25,13 @@ def evaluate(
     **table: Any,
 ) -> None:
     """Print a run's full-ranking metrics."""
+    from nlgcl_recbole.reports import verdict
+
     chosen: dict[str, Any] = options.given(**table) | {"metrics": metrics, "topk": topk}
     result = nl.evaluate(
         run, data or None, per_user=per_user, overwrite=overwrite, threads=threads, **chosen
     )
-    options.print_metrics({"new" if data else "test": result})
+    simple = {verdict.REFERENCE_TITLES[name]: m for name, m in result.references.items()}
+    options.print_metrics({"new" if data else "test": result, **simple})
+    for line in verdict.lost_to(result, result.references, "NDCG@10"):
+        print(line)

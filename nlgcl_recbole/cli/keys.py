@@ -26,6 +26,8 @@ _TEXT_KEYS = (
     "sheet",
     "gpu_id",
 )
+# These settings may stand with no value.
+_SWITCHES = ("repeats", "blend")
 
 
 def _value(key: str, typed: str) -> Any:
@@ -59,6 +61,8 @@ def parse_keys(words: Sequence[str]) -> dict[str, Any]:
             )
     keys: dict[str, Any] = {}
     for key, values in groups:
+        if not values and key in _SWITCHES:
+            values = ["true"]
         if not values:
             raise UserError(
                 f"--{key} is not a flag of this command, and as a setting it needs a value."

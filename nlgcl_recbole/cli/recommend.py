@@ -18,7 +18,12 @@ def recommend(
         list[str] | None,
         text("A table of new users' items, or newer items. It may be repeated.", metavar="PATH"),
     ] = None,
-    exclude: Annotated[str, Option(help="Pairs to leave out: all, train or none.")] = "all",
+    exclude: Annotated[
+        str | None,
+        text(
+            "Pairs to leave out: all, train or none. The default is all, or none after --repeats."
+        ),
+    ] = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
     unknown: Annotated[str, Option(help="What an unknown user gets: error or popular.")] = "error",

@@ -20,7 +20,12 @@ def train(
     model: options.Model = None,
     preset: options.Preset = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with the run in --out.")] = False,
-    refit: Annotated[bool, typer.Option("--refit", help="End by training on all pairs.")] = False,
+    refit: Annotated[
+        bool | None,
+        text(
+            "End by training on all pairs, as an own table does.", "--refit/--no_refit", metavar=""
+        ),
+    ] = None,
     with_valid: Annotated[
         bool, typer.Option("--with_valid", help="Also test after training on train and valid.")
     ] = False,
@@ -38,14 +43,23 @@ def train(
     min_interactions: Annotated[
         int | None, text("Keep the k-core.", "--min_interactions", metavar="K")
     ] = None,
-    split: Annotated[str | None, text("random, or time: hold out the latest pairs.")] = None,
+    split: Annotated[
+        str | None,
+        text("Hold out the log's future, each user's latest pairs (time), or random ones."),
+    ] = None,
+    split_at: Annotated[
+        str | None, text("Where the future begins.", "--split_at", metavar="DATE")
+    ] = None,
     **_: Any,
 ) -> None:
     """Train and evaluate a model. With no data named, it is ML-100K.
 
+    --repeats also recommends a user's own items, and --blend=false serves the model alone.
     Any other setting is --KEY=VALUE or --KEY VALUE, and --config_files A.yaml B.yaml reads
     settings from files. See docs/settings.md.
     """
+    from nlgcl_recbole.reports import verdict
+
     run = nl.train(**arguments_of(context))
     result = run.result
     print(
@@ -53,8 +67,18 @@ def train(
         f"{result['data']['name']}: best at epoch {result['best_epoch']} of {result['epochs']}, "
         f"{result['seconds']['total']:.1f} s"
     )
-    parts = "valid", "test", "test_with_valid"
-    options.print_metrics({part: result[part] for part in parts if part in result})
+    is_blended, references = bool(result.get("blend")), result.get("references", {})
+    columns = {part: result[part] for part in ("valid", "test")}
+    columns["model alone"] = result["test_model_alone"] if is_blended else {}
+    columns |= {verdict.REFERENCE_TITLES[name]: metrics for name, metrics in references.items()}
+    options.print_metrics(columns | {"test_with_valid": result.get("test_with_valid", {})})
+    if is_blended:
+        print(
+            "valid and test are of the blend, which the run serves. The other columns are on test."
+        )
+    lines = verdict.lost_to(result["test"], references, result["config"]["valid_metric"])
+    for line in lines + verdict.new_users(result.get("test_new_users", {})):
+        print(line)
     if result.get("capped"):
         print("The time limit ended the training before validation did.")
     if result["refit"]:

@@ -16,12 +16,14 @@ from recbole.data.dataset import Dataset
 from recbole.data.interaction import Interaction
 from recbole.utils import FeatureSource, FeatureType
 
-from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.data.interactions import Interactions, first_of_each_pair
 from nlgcl_recbole.data.readers.rows import LoadReport
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.settings.schema import DataSettings
+from nlgcl_recbole.settings.schema import K_CORE_KEYS, DataSettings
 
+REPEATED = "a repeated pair"
+OUTSIDE_CORE = "its user or item has too few pairs, or too many"
 _WEIGHT_FIELD = "event weight"
 
 
@@ -50,6 +52,32 @@ def _codes(column: pd.Series) -> np.ndarray:
     return pd.factorize(column)[0]
 
 
+def _core_rows(bounded: list[tuple[np.ndarray, Any]], n_rows: int) -> np.ndarray:
+    """Marks the rows that stay once each side's codes occur as often as its bounds allow."""
+    rows, is_kept = np.arange(n_rows), np.zeros(n_rows, bool)
+    while bounded and len(rows):
+        allowed = [Dataset._within_intervals(None, np.bincount(ids), b)[ids] for ids, b in bounded]
+        if (kept := np.logical_and.reduce(allowed)).all():
+            break
+        rows, bounded = rows[kept], [(ids[kept], bounds) for ids, bounds in bounded]
+    is_kept[rows] = True
+    return is_kept
+
+
+def within_core(events: Interactions, settings: DataSettings) -> Interactions:
+    """The events, repeats included, whose user and item the k-core of the distinct pairs keeps."""
+    pairs = events.distinct()
+    sides = (pairs.users, pairs.items), (getattr(settings, key) for key in K_CORE_KEYS)
+    bounded = [
+        (ids, Dataset._parse_intervals_str(None, b)) for ids, b in zip(*sides, strict=True) if b
+    ]
+    if (is_kept := _core_rows(bounded, len(pairs))).all():
+        return events
+    return events[
+        np.isin(events.users, pairs.users[is_kept]) & np.isin(events.items, pairs.items[is_kept])
+    ]
+
+
 class PairDataset(Dataset):
     inter_feat: Any
     file_size_list: list[int]
@@ -66,12 +94,7 @@ class PairDataset(Dataset):
 
     def _first_of_each_pair(self, order: np.ndarray | slice = slice(None)) -> np.ndarray:
         users, items = (_codes(self.inter_feat[f]) for f in (self.uid_field, self.iid_field))
-        keys = users.astype(np.int64) * (int(items.max(initial=0)) + 2) + items
-        first = np.ones(len(keys), bool)
-        # Sorting is several times as fast as hashing, and most tables have no repeats.
-        if not np.diff(np.sort(keys)).all():
-            first[order] = ~pd.Series(keys[order]).duplicated().to_numpy()
-        return first
+        return first_of_each_pair(users, items, order)
 
     def _data_processing(self) -> None:
         if self.benchmark_filename_list is not None:
@@ -90,7 +113,7 @@ class PairDataset(Dataset):
         order: np.ndarray | slice = slice(None)
         if self.time_field in self.inter_feat:
             order = np.argsort(self.inter_feat[self.time_field].to_numpy(), kind="stable")
-        self._keep(self._first_of_each_pair(order), "a repeated pair")
+        self._keep(self._first_of_each_pair(order), REPEATED)
 
         sides = [
             (field, feat, self._parse_intervals_str(self.config[f"{side}_inter_num_interval"]))
@@ -100,16 +123,9 @@ class PairDataset(Dataset):
             )
         ]
         bounded = [(_codes(self.inter_feat[f]), bounds) for f, _, bounds in sides if bounds]
-        rows = np.arange(len(self.inter_feat))
-        while bounded and len(rows):
-            allowed = [self._within_intervals(np.bincount(ids), b)[ids] for ids, b in bounded]
-            if (kept := np.logical_and.reduce(allowed)).all():
-                break
-            rows, bounded = rows[kept], [(ids[kept], bounds) for ids, bounds in bounded]
-        kept = np.zeros(len(self.inter_feat), bool)
-        kept[rows] = True
+        kept = _core_rows(bounded, len(self.inter_feat))
         before = self.inter_feat
-        self._keep(kept, "its user or item has too few pairs, or too many")
+        self._keep(kept, OUTSIDE_CORE)
         for field, feat, bounds in sides:
             if feat is not None and bounds:
                 gone = ~feat[field].isin(self.inter_feat[field])
@@ -185,8 +201,13 @@ def split_interactions(
     interactions: Interactions, settings: DataSettings, given_sizes: Sequence[int] = ()
 ) -> Split:
     """By `eval_args` and torch's seed; or into a given split's parts, which stand in turn."""
-    dataset = InteractionsDataset(dataset_config(settings), interactions.distinct())
+    rows = replace(interactions, is_repeat=None) if settings.repeats else interactions.distinct()
+    dataset = InteractionsDataset(dataset_config(settings), rows)
     if given_sizes:
         dataset.benchmark_filename_list = dataset.file_size_list = list(given_sizes)
     ids: Any = {"user_ids": interactions.user_ids, "item_ids": interactions.item_ids}
-    return Split(*(replace(interactions_of(part), **ids) for part in dataset.build()))
+    train, valid, test = (replace(interactions_of(part), **ids) for part in dataset.build())
+    if not settings.repeats:
+        return Split(train, valid, test)
+    pasts = train, train + valid, train + valid + test
+    return Split(train.deduplicated(), valid.deduplicated(), test.deduplicated(), pasts, True)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
 from nlgcl_recbole.data.pairs import binary_matrix
@@ -13,6 +14,18 @@ from nlgcl_recbole.settings.rules import Statistics
 
 # A giant has more than this many times the mean user's pairs.
 _GIANT = 20
+
+
+def first_of_each_pair(
+    users: np.ndarray, items: np.ndarray, order: np.ndarray | slice = slice(None)
+) -> np.ndarray:
+    """Marks the row of each pair that comes first in `order`."""
+    keys = users.astype(np.int64) * (int(items.max(initial=0)) + 2) + items
+    first = np.ones(len(keys), bool)
+    # Sorting is several times as fast as hashing, and most tables have no repeats.
+    if not np.diff(np.sort(keys)).all():
+        first[order] = ~pd.Series(keys[order]).duplicated().to_numpy()
+    return first
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +61,26 @@ class Interactions:
 
     def distinct(self) -> Self:
         return self if self.is_repeat is None else replace(self, is_repeat=None)[~self.is_repeat]
+
+    def deduplicated(self) -> Self:
+        """The first row of each pair, whatever `is_repeat` says."""
+        return replace(self, is_repeat=None)[first_of_each_pair(self.users, self.items)]
+
+    def renumbered(self) -> Self:
+        """With only the ids that occur, in the order in which they do."""
+        (users, old_users), (items, old_items) = map(pd.factorize, (self.users, self.items))
+        return replace(
+            self,
+            user_ids=[self.user_ids[code - 1] for code in old_users],
+            item_ids=[self.item_ids[code - 1] for code in old_items],
+            users=users + 1,
+            items=items + 1,
+        )
+
+    def cropped(self) -> Self:
+        """Without the ids that follow the last ones that occur."""
+        users, items = self.user_ids[: self.users.max()], self.item_ids[: self.items.max()]
+        return replace(self, user_ids=users, item_ids=items)
 
     @cached_property
     def matrix(self) -> sp.csr_array:

@@ -1,7 +1,7 @@
 """From a data set's tables to `Interactions`, through RecBole's filters."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,12 @@ import pyarrow as pa
 from recbole.utils import FeatureSource, FeatureType
 
 from nlgcl_recbole.data.catalogue import Source
-from nlgcl_recbole.data.dataset import PairDataset, dataset_config
+from nlgcl_recbole.data.dataset import REPEATED, PairDataset, dataset_config
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.readers.rows import LoadReport, Request, joined, read_features, read_parts
 from nlgcl_recbole.data.readers.sources import table_sources
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.settings.schema import DataSettings, TableSettings
+from nlgcl_recbole.settings.schema import K_CORE_KEYS, DataSettings, TableSettings
 
 _FIELD_KEYS = {
     "user": "USER_ID_FIELD",
@@ -39,11 +39,13 @@ class Loaded(NamedTuple):
     # For a given split: the number of distinct pairs in each file.
     given_sizes: list[int]
     report: LoadReport
+    # Whether it is to be split in time. The k-core is then left to the split.
+    is_future: bool
 
 
-def load(source: Source, settings: DataSettings, asks: bool = True) -> Loaded:
-    """Unless it `asks`, a column that may or may not be an outcome is taken for none."""
-    loaded = _Tables(source, settings, asks).loaded
+def load(source: Source, settings: DataSettings, **request: bool) -> Loaded:
+    """`request` may set `doubts` and `time_if_any` of the reader's `Request`."""
+    loaded = _Tables(source, settings, request).loaded
     # Arrow would keep the reader's memory, which is of no use to training.
     pa.default_memory_pool().release_unused()
     return loaded
@@ -52,8 +54,8 @@ def load(source: Source, settings: DataSettings, asks: bool = True) -> Loaded:
 class _Tables(PairDataset):
     """It reads the ids, and only those other columns that a filter or the split needs."""
 
-    def __init__(self, source: Source, settings: DataSettings, asks: bool) -> None:
-        self.source, self.settings, self.asks = source, settings, asks
+    def __init__(self, source: Source, settings: DataSettings, request: dict[str, Any]) -> None:
+        self.source, self.settings, self.request = source, settings, request
         self.role_fields = {role: getattr(settings, key) for role, key in _FIELD_KEYS.items()}
         self.file_size_list = []
         super().__init__(dataset_config(settings))
@@ -69,11 +71,12 @@ class _Tables(PairDataset):
         loaded = (settings.load_col or {}).get("inter", ())
         request = Request(
             time=settings.eval_args.order == "TO"
+            or settings.split == "future"
             or fields["time"] in filters
             or (settings.rm_dup_inter is not None and fields["time"] in loaded),
             written_time=fields["time"] in filters,
             rating=fields["rating"] in filters,
-            doubts=self.asks,
+            **self.request,
             others={name: kind for name, kind in filters.items() if name not in fields.values()},
         )
         names = fields | {f"other {name}": name for name in request.others}
@@ -119,7 +122,7 @@ class _Tables(PairDataset):
             "absent from the .user or .item file": self._filter_inter_by_user_or_item,
         }
         if not is_split:
-            steps = {"a repeated pair": self._remove_duplication} | steps
+            steps = {REPEATED: self._remove_duplication} | steps
         for reason, step in steps.items():
             ids = self.inter_feat[[self.uid_field, self.iid_field]]
             step()
@@ -128,23 +131,31 @@ class _Tables(PairDataset):
                 gone = ids.drop(self.inter_feat.index).set_axis(["user", "item"], axis=1)
                 self.report.filtered.append(gone)
         rows = self.inter_feat
+        is_timed = self.field2type.get(self.time_field) == FeatureType.FLOAT
+        by_default = self.request.get("time_if_any") and is_timed and not self.report.is_atomic
+        if is_future := bool(by_default or self.settings.split == "future"):
+            self.config |= dict.fromkeys(K_CORE_KEYS)
         if is_split:
             files = self._file_of_row[self.inter_feat.index]
             self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()
-            self._drop_repeats_across_files()
+            if not self.settings.repeats:
+                self._drop_repeats_across_files()
         else:
             self._filter_by_inter_num()
         if self.inter_feat.empty:
             cause = "The filters leave nothing" if self.report.rows else "The data has no rows"
             raise UserError("\n".join([f"{cause} to train on.", *self.report.lines()]))
 
-        self.loaded = Loaded(self._interactions(rows), self.file_size_list, self.report)
+        if self.settings.repeats:
+            del self.report.dropped[REPEATED]
+        keeps_times = is_timed and (is_future or self.settings.eval_args.order == "TO")
+        interactions = self._interactions(rows, keeps_times)
+        self.loaded = Loaded(interactions, self.file_size_list, self.report, is_future)
 
-    def _interactions(self, rows: pd.DataFrame) -> Interactions:
+    def _interactions(self, rows: pd.DataFrame, is_timed: bool) -> Interactions:
         """Those of `rows` whose user and item the k-core has kept, repeats included."""
         user_ids, users = self._coded(rows, self.uid_field, self.user_feat)
         item_ids, items = self._coded(rows, self.iid_field, self.item_feat)
-        is_timed = self.field2type.get(self.time_field) == FeatureType.FLOAT
         times = rows[self.time_field].to_numpy(copy=True) if is_timed else None
         if len(rows) == len(self.inter_feat):
             return Interactions(user_ids, item_ids, users, items, times)

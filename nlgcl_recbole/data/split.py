@@ -1,8 +1,9 @@
 """The train, validation and test parts of some interactions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
 from typing import Self
 
 import scipy.sparse as sp
@@ -15,11 +16,16 @@ PARTS = ("train", "valid", "test")
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The parts share their ids, and no pair is in them twice."""
+    """The parts share their ids, and hold no pair twice. Unless `repeats`, no two share a pair."""
 
     train: Interactions
     valid: Interactions
     test: Interactions
+    # The events, with their repeats, up to the end of each part; where the parts do not give them.
+    pasts: tuple[Interactions, ...] = ()
+    repeats: bool = False
+    # Whether each part follows the one before in time. Later users and items then have later codes.
+    is_future: bool = False
 
     def __iter__(self) -> Iterator[Interactions]:
         return iter((self.train, self.valid, self.test))
@@ -39,11 +45,23 @@ class Split:
         for name, part in zip(PARTS, self, strict=True):
             columns = part.columns.items()
             arrays |= {f"{name}/{k}": c for k, c in columns if k in ("times", "weights")}
+        if self.pasts:
+            arrays |= {f"events/{k}": column for k, column in self.pasts[-1].columns.items()}
         return checksum(arrays | {"ids": json_array([self.train.user_ids, self.train.item_ids])})
+
+    def past(self, n_parts: int) -> Interactions:
+        """The events of the first parts."""
+        return self.pasts[n_parts - 1] if self.pasts else reduce(add, list(self)[:n_parts])
+
+    @cached_property
+    def learnt_from(self) -> Interactions:
+        """`train`, with no row in the model for a user or an item that is yet to come."""
+        return self.train.cropped() if self.is_future else self.train
 
     def for_refit(self, keeps_test: bool) -> Self:
         """The validation pairs join the training pairs; so do the test pairs, unless kept."""
-        train, none = self.train + self.valid, self.valid[:0]
-        if keeps_test:
-            return type(self)(train, none, self.test)
-        return type(self)(train + self.test, none, none)
+        events = self.past(2 if keeps_test else 3)
+        events = events.renumbered() if self.is_future and not keeps_test else events
+        train = events.deduplicated() if self.pasts else events
+        test = self.test if keeps_test else train[:0]
+        return replace(self, train=train, valid=train[:0], test=test, pasts=(events, events))

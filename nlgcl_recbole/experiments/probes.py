@@ -25,7 +25,7 @@ def _uniformity(unit: np.ndarray) -> float:
     return float(np.log(np.exp(-2 * squares).mean()))
 
 
-def geometry(scorer: Scorer, split: Split, _: "Evaluation") -> Arrays:
+def geometry(scorer: Scorer, split: Split, tested: "Evaluation") -> Arrays:
     """Alignment and uniformity (Wang and Isola, ICML 2020), and users' angles under t-SNE."""
     from sklearn.manifold import TSNE
     from sklearn.preprocessing import normalize
@@ -34,14 +34,14 @@ def geometry(scorer: Scorer, split: Split, _: "Evaluation") -> Arrays:
         raise UserError("It has no user and item vectors.")
     users, items = normalize(scorer.user_vectors), normalize(scorer.item_vectors)
     some_users, some_items = (_sample(split.pairs["train"].sum(axis)) for axis in (1, 0))
-    rows, columns = split.pairs["test"].nonzero()
+    rows, columns = tested.target.nonzero()
     plane = TSNE(perplexity=min(30, len(some_users) / 3), random_state=0).fit_transform(
         users[some_users]
     )
     plane -= plane.mean(0)
     return {
         "angles": np.arctan2(plane[:, 1], plane[:, 0]),
-        "alignment": np.square(users[rows] - items[columns]).sum(1).mean(),
+        "alignment": np.square(users[tested.users[rows]] - items[columns]).sum(1).mean(),
         "user_uniformity": np.array(_uniformity(users[some_users])),
         "item_uniformity": np.array(_uniformity(items[some_items])),
     }

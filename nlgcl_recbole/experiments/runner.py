@@ -34,13 +34,12 @@ Variants = Mapping[str, tuple[Mapping[str, Any], Overrides]]
 class TrialRunner:
     def __init__(
         self,
-        config: RunConfig,
         data: "Prepared",
         pool: Pool,
         folder: ExperimentFolder | None,
         is_legacy: bool,
     ) -> None:
-        self.config, self.pool, self.folder, self._is_legacy = config, pool, folder, is_legacy
+        self.config, self.pool, self.folder, self._is_legacy = data.config, pool, folder, is_legacy
         self.data, self._statistics = data.summary, data.split.train.statistics
         self._shared = Shared(data.split)
 
@@ -48,7 +47,7 @@ class TrialRunner:
         """With the experiment's data, and the settings that a preset derives from it."""
         run = self.config.run
         shared = {"split_seed": run.seed if run.split_seed is None else run.split_seed}
-        shared |= {"threads": self.pool.threads, "show_progress": False}
+        shared |= {"threads": self.pool.threads, "show_progress": False, "blend": False}
         config = migrations.trial_as_begun(config) if self._is_legacy else config
         return config.changed(**self.config.data.model_dump() | shared).settled(self._statistics)
 
@@ -119,6 +118,8 @@ def open_runner(
             stack.enter_context(folder.held())
         source, config = preflight.locate(data, rows[0])
         preflight.mention_idle(config)
+        if config.given.get("blend"):
+            console.print("Trials judge each model alone, so blend has no effect here.")
         preflight.import_recbole()
         from nlgcl_recbole.pipeline.prepare import prepare
 
@@ -133,8 +134,14 @@ def open_runner(
         prepared = prepare(source, config, begun)
         if folder:
             kept = {key: value for key, value in kept.items() if key not in MACHINE_KEYS}
-            plan = Plan(kept, prepared.split.checksum, prepared.summary["path"], is_legacy)
+            plan = Plan(
+                kept,
+                prepared.split.checksum,
+                prepared.summary["path"],
+                is_legacy,
+                prepared.config.data.split,
+            )
             folder.begin(plan, options.overwrite)
-        runner = TrialRunner(config, prepared, pool, folder, is_legacy)
+        runner = TrialRunner(prepared, pool, folder, is_legacy)
         del prepared
         yield runner

@@ -50,7 +50,7 @@ class Trial:
 def shared_graph(split: Split) -> "Graph":
     from nlgcl_recbole.ops.graph import Graph
 
-    return Graph(split.train.matrix)
+    return Graph(split.learnt_from.matrix)
 
 
 def run_trial(

@@ -4,9 +4,6 @@ import time
 from collections.abc import Callable
 
 from nlgcl_recbole.console import console
-from nlgcl_recbole.pipeline.fit import weights_of
-from nlgcl_recbole.scoring.scorer import VectorScorer
-from nlgcl_recbole.store.result import Arrays
 from nlgcl_recbole.store.run_folder import Progress, RunFolder
 from nlgcl_recbole.store.saved_model import SavedModel
 from nlgcl_recbole.training import checkpoints
@@ -19,7 +16,7 @@ _WORK_A_SAVE = 30
 def checkpointing(
     folder: RunFolder,
     progress: Progress,
-    saved: Callable[[VectorScorer | None, Arrays], SavedModel],
+    saved: Callable[[Trainer], SavedModel],
     is_shown: bool,
     trainer: BaseTrainer,
 ) -> Callable[[], None] | None:
@@ -42,7 +39,7 @@ def checkpointing(
         folder.write_progress(Progress(plan, held_out, checkpoints.capture(trainer)))
         if not held_out:
             with trainer.best_in_place():
-                folder.write_model_so_far(saved(trainer.scorer(folds_in=True), weights_of(trainer)))
+                folder.write_model_so_far(saved(trainer))
         end = time.perf_counter()
         due = end + _WORK_A_SAVE * (end - start)
 

@@ -14,15 +14,14 @@ from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.factory import build_trainer, on_this_machine
-from nlgcl_recbole.scoring.evaluator import Evaluation, Evaluator
-from nlgcl_recbole.scoring.scorer import Scorer, VectorScorer
+from nlgcl_recbole.scoring.evaluator import Evaluation
+from nlgcl_recbole.scoring.protocol import SPARE_RANKS, questions
+from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.store.result import Arrays, Failure, FitResult
-from nlgcl_recbole.training.base import BaseTrainer
+from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.isolation import isolated
 
-# With at most this many validation items in it, a user's list serves the test too.
-_SPARE_RANKS = 6
 # Measures something more of a tested model.
 Probe = Callable[[Scorer, Split, Evaluation], Arrays]
 # May restore a new trainer, and gives what to do after each of its epochs.
@@ -31,6 +30,20 @@ Watch = Callable[[BaseTrainer], Callable[[], None] | None]
 
 def weights_of(trainer: BaseTrainer) -> Arrays:
     return {name: weight.cpu().numpy() for name, weight in trainer.model.state_dict().items()}
+
+
+def scorer_of(trainer: BaseTrainer, split: Split, folds_in: bool = True) -> Scorer:
+    scorer = trainer.scorer(folds_in)
+    return scorer.widened(TrainingPairs(split.train.matrix)) if split.is_future else scorer
+
+
+def _validator(trainer: BaseTrainer, split: Split) -> Validator:
+    """On the users and items that the model has a row for."""
+    valid, _ = questions(split.pairs, split.repeats, split.is_future)
+    n_users, n_items = trainer.trained.matrix.shape
+    if not (target := valid.target[:n_users, :n_items]).nnz:
+        raise UserError("Every item in the validation window is new. Use --split time instead.")
+    return trainer.validator(target, split.repeats)
 
 
 def fit(
@@ -50,19 +63,20 @@ def fit(
     """
     config = on_this_machine(config)
     with isolated(config):
-        started, trainer = time.perf_counter(), build_trainer(config, split.train, graph)
+        started, trainer = time.perf_counter(), build_trainer(config, split.learnt_from, graph)
         for name, value in (fitted or {}).items():
             getattr(trainer.model, name).copy_(torch.tensor(value))
         after_epoch = watch(trainer) if watch else None
-        validate = trainer.validator(split.valid.matrix) if len(split.valid) else None
+        validate = _validator(trainer, split) if len(split.valid) else None
         trainer.fit(validate, config.run.show_progress, after_epoch)
         del validate
         result = replace(trainer.result(), train_seconds=time.perf_counter() - started)
         tests = tests and len(split.test) > 0
         if tests or serves:
-            scorer = trainer.scorer(folds_in=serves or not trainer.trained.has_user[1:].all())
+            has_strangers = split.is_future or not trainer.trained.has_user[1:].all()
+            scorer = scorer_of(trainer, split, folds_in=serves or has_strangers)
         if tests:
-            result = _tested(result, scorer, config, split, probe)
+            result = _tested(result, scorer, config, split, serves, probe)
         if serves:
             result = replace(result, scorer=scorer.portable(), weights=weights_of(trainer))
     return replace(result, config=config.recorded(), peak_mib=memory.peak_mib())
@@ -79,17 +93,22 @@ def attempt(config: RunConfig, split: Split, **options: Any) -> FitResult | Fail
 
 
 def _tested(
-    result: FitResult, scorer: Scorer, config: RunConfig, split: Split, probe: Probe | None
+    result: FitResult,
+    scorer: Scorer,
+    config: RunConfig,
+    split: Split,
+    serves: bool,
+    probe: Probe | None,
 ) -> FitResult:
     """Every metric on every user, with the earlier parts masked."""
-    started, (train, valid, test) = time.perf_counter(), split.pairs.values()
-    depth = max(config.training.topk) + _SPARE_RANKS
-    validated = None
-    if valid.nnz:
-        validated = Evaluator(valid, train, config.training, depth=depth).evaluate(scorer)
+    started, settings, validated = time.perf_counter(), config.training, None
+    valid, test = questions(split.pairs, split.repeats, split.is_future)
+    # A blend that is served has validation metrics of its own.
+    if valid.target.nnz and not (serves and config.run.blend):
+        validated = valid.evaluator(settings, max(settings.topk) + SPARE_RANKS).evaluate(scorer)
     # Among the tied scores of a model with no vectors, a short list is not the start of a long one.
     reuse = validated if isinstance(scorer, VectorScorer) else None
-    tested = Evaluator(test, train + valid, config.training).evaluate(scorer, reuse)
+    tested = test.evaluator(settings).evaluate(scorer, reuse)
     return replace(
         result,
         valid=validated.metrics if validated else {},

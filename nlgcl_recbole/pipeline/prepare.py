@@ -3,28 +3,45 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import pandas as pd
+
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
-from nlgcl_recbole.data.dataset import split_interactions
-from nlgcl_recbole.data.loading import load
+from nlgcl_recbole.data.dataset import OUTSIDE_CORE, REPEATED, split_interactions, within_core
+from nlgcl_recbole.data.future import split_future
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.data.loading import Loaded, load
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.schema import DataSettings
 from nlgcl_recbole.store import migrations
 from nlgcl_recbole.store.plan import Plan
 from nlgcl_recbole.store.result import DataSummary
-from nlgcl_recbole.store.saved_model import RuledOut, SavedModel
+from nlgcl_recbole.store.saved_model import SavedModel
 from nlgcl_recbole.training.isolation import isolated
+
+# With a larger share of repeated rows, the user is told of `--repeats`.
+_MANY_REPEATS = 0.2
 
 
 class Prepared(NamedTuple):
+    # With the split that the data has settled.
+    config: RunConfig
     split: Split
     summary: DataSummary
-    ruled_out: RuledOut
+    # The users and items of the rows that a filter dropped.
+    filtered: list[pd.DataFrame]
+    # Whether it is the user's own table, for which they have named no split.
+    is_own: bool
 
 
 def counted(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _counts(events: Interactions) -> tuple[int, int, int]:
+    return events.statistics.users, events.statistics.items, events.matrix.nnz
 
 
 def prepare(
@@ -34,17 +51,33 @@ def prepare(
     model_so_far: SavedModel | None = None,
 ) -> Prepared:
     """`begun` is the plan of work that is being taken up again."""
-    is_legacy = bool(begun and begun.is_legacy)
+    is_legacy, is_whole = bool(begun and begun.is_legacy), len(source.tables) == 1
+    if config.data.split == "future" and not is_whole:
+        raise UserError("--split future cuts one table, and this data is split already.")
+    is_named = any(config.given.get(key) for key in ("split", "split_at", "eval_args", "dataset"))
+    is_open = is_whole and not is_named
+    if begun and is_open:
+        config = config.changed(split=begun.split)
     with isolated(config.changed(device="cpu"), config.run.split_seed):
-        interactions, sizes, report = load(source, config.data, not (is_legacy and model_so_far))
+        doubts = not (is_legacy and model_so_far)
+        loaded = load(source, config.data, doubts=doubts, time_if_any=is_open and not begun)
+        report = loaded.report
         console.print("\n".join(report.lines()))
-        split = split_interactions(interactions, config.data, sizes)
-    del interactions
+        config = config.changed(split="future") if loaded.is_future else config
+        split = _split(loaded, config.data)
+    del loaded
     if begun and is_legacy:
         split = migrations.split_as_begun(split, report, begun.data, model_so_far)
+    if report.dropped[REPEATED] > _MANY_REPEATS * report.rows:
+        console.print(
+            f"{report.dropped[REPEATED] / report.rows:.0%} of the rows repeat a pair. To recommend "
+            "items that a user has taken before, add --repeats."
+        )
 
     users, items = split.train.user_ids, split.train.item_ids
     counts = {"users": len(users), "items": len(items), "pairs": sum(split.sizes.values())}
+    if split.pasts:
+        counts = dict(zip(counts, _counts(split.pasts[-1]), strict=True))
     if config.run.show_progress:
         console.print(f"{source.name}: {counted(counts)}")
         if paper := catalogue.entry(config.data.dataset or "").get("paper_counts"):
@@ -63,4 +96,31 @@ def prepare(
         rows=report.rows,
         dropped=dict(report.dropped),
     )
-    return Prepared(split, summary, RuledOut.of(report.filtered, users, items))
+    return Prepared(config, split, summary, report.filtered, is_open and not report.is_atomic)
+
+
+def _split(loaded: Loaded, settings: DataSettings) -> Split:
+    events, sizes, report, is_future = loaded
+    if not is_future:
+        return split_interactions(events, settings, sizes)
+    if len(core := within_core(events, settings)) < len(events):
+        if not len(core):
+            raise UserError("The filters leave nothing to train on: lower min_interactions.")
+        report.drop(OUTSIDE_CORE, dropped := len(events.distinct()) - len(core.distinct()))
+        console.print(f"Dropped {dropped:,} rows: {OUTSIDE_CORE}")
+    split = split_future(events, settings, report.has_dates)
+    if split is None:
+        console.print(
+            "Too few users return to judge the model on the end of the log, so each user's latest "
+            "pairs are held out instead. That usually overstates accuracy."
+        )
+        by_user = settings.model_copy(update={"split": "time"}).expanded()
+        split = split_interactions(core.renumbered(), by_user)
+    if len(core) < len(events) or sum(split.sizes.values()) < len(events.distinct()):
+        # Whatever a k-core has kept out of a part, its user still knows.
+        sides = {"user": (events.users, events.user_ids), "item": (events.items, events.item_ids)}
+        named = {
+            role: pd.Categorical.from_codes(codes - 1, ids) for role, (codes, ids) in sides.items()
+        }
+        report.filtered.append(pd.DataFrame(named))
+    return split

@@ -13,22 +13,28 @@ from nlgcl_recbole.data.catalogue import Source
 from nlgcl_recbole.data.loading import table_settings
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.pipeline.blending import served
 from nlgcl_recbole.pipeline.checkpointing import checkpointing
 from nlgcl_recbole.pipeline.factory import on_this_machine
-from nlgcl_recbole.pipeline.fit import fit
+from nlgcl_recbole.pipeline.fit import fit, scorer_of, weights_of
 from nlgcl_recbole.pipeline.prepare import Prepared, counted, prepare
+from nlgcl_recbole.scoring.past import Past
 from nlgcl_recbole.scoring.scorer import VectorScorer
 from nlgcl_recbole.serving.run import Run, load
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.store.folder import FORMAT_VERSION
 from nlgcl_recbole.store.plan import Plan
 from nlgcl_recbole.store.result import Arrays, FitResult
 from nlgcl_recbole.store.run_folder import Progress, RunFolder
-from nlgcl_recbole.store.saved_model import SavedModel
+from nlgcl_recbole.store.saved_model import RuledOut, SavedModel
+from nlgcl_recbole.training.isolation import isolated
 from nlgcl_recbole.training.memory import require_room
+from nlgcl_recbole.training.trainer import Trainer
 
 _SHOWN = {"train_batch_size": "batch", "learning_rate": "rate", "n_layers": "layers"}
+_RESULT_KEYS: tuple[str, ...]
 _RESULT_KEYS = "valid", "test", "epochs", "best_epoch", "capped", "steps", "step_seconds", "history"
+_RESULT_KEYS += "test_model_alone", "test_new_users", "references", "blend"
 
 
 def run(
@@ -37,10 +43,9 @@ def run(
     folder: RunFolder | None,
     earlier: Progress | None,
     started: float,
-    **stages: bool,
+    **stages: bool | None,
 ) -> Run:
     """`earlier` is what a resumed run had stored. `stages` are `auto`, `refit` and `with_valid`."""
-    keeps_steps = "train_batch_size" in config.rules
     begun = earlier.plan if earlier else None
     config = on_this_machine(_as_begun(config, begun) if begun else config)
 
@@ -49,9 +54,9 @@ def run(
     needs_model = begun and begun.is_legacy and folder and folder.model.exists()
     data = prepare(source, config, begun, folder.read_model() if folder and needs_model else None)
     seconds = {"load": time.perf_counter() - began}
-    config = config.settled(data.split.train.statistics)
+    config = data.config.settled(data.split.train.statistics)
     plan = _plan(config, source, data, stages, begun)
-    _say(config, f"Split: {counted(data.split.sizes)}")
+    _say(config, f"Split{' in time' * data.split.is_future}: {counted(data.split.sizes)}")
     if plan.with_valid and not len(data.split.valid):
         raise UserError("--with_valid needs validation pairs, and this split has none.")
     if plan.fits_twice:
@@ -67,14 +72,15 @@ def run(
         return load(folder.path)
 
     progress = (earlier or Progress(plan))._replace(plan=plan)
-    fits, model = _fit_once_or_twice(config, data, progress, folder, keeps_steps)
+    fits, model, tested_model = _fit_once_or_twice(config, data, progress, folder)
     seconds["train"] = sum(result.train_seconds for result in fits)
     seconds["evaluate"] = sum(result.test_seconds for result in fits)
+    seconds["blend"] = sum(result.blend_seconds for result in fits)
     held_out = replace(fits[0], config=plan.config)
     tested_again = fits[-1].test if plan.with_valid else {}
     whose = "the held-out run, before the refit" if plan.fits_twice else "this model"
     result = {
-        "format_version": FORMAT_VERSION,
+        "format_version": RunFolder.version,
         **{key: held_out.metadata()[key] for key in (*_RESULT_KEYS, *held_out.fitted)},
         **({"test_with_valid": tested_again} if tested_again else {}),
         "refit": plan.refit,
@@ -89,7 +95,7 @@ def run(
         from nlgcl_recbole.reports.run import run_report
 
         folder.finish(model, result, run_report(held_out, data.summary, whose, tested_again))
-    return Run(model, result, folder.path if folder else None, config.run.threads)
+    return Run(model, result, folder.path if folder else None, config.run.threads, tested_model)
 
 
 def _say(config: RunConfig, line: str) -> None:
@@ -111,13 +117,17 @@ def _as_begun(config: RunConfig, plan: Plan) -> RunConfig:
     """The run's training settings, where none is given now: defaults change between releases."""
     if plan.config["model"] != config.run.model:
         return config
-    keys = {*vars(config.training), *vars(config.model)} - config.given.keys()
+    keys = {"blend", *vars(config.training), *vars(config.model)} - config.given.keys()
     kept = {key: value for key, value in plan.config.items() if key in keys}
     return config.changed(**kept, threads=config.run.threads or plan.config["threads"])
 
 
 def _plan(
-    config: RunConfig, source: Source, data: Prepared, stages: dict[str, bool], begun: Plan | None
+    config: RunConfig,
+    source: Source,
+    data: Prepared,
+    stages: dict[str, bool | None],
+    begun: Plan | None,
 ) -> Plan:
     plan = Plan(
         config.recorded() | table_settings(config.data).model_dump(),
@@ -126,8 +136,11 @@ def _plan(
         is_legacy=bool(begun and begun.is_legacy),
         given=config.given,
         from_frame=not isinstance(source.tables[0], Path),
-        refit=stages["refit"],
-        with_valid=stages["with_valid"],
+        split=config.data.split,
+        refit=data.is_own and not stages["with_valid"]
+        if stages["refit"] is None
+        else stages["refit"],
+        with_valid=bool(stages["with_valid"]),
         auto=begun.auto if begun else {"trials": []} if stages["auto"] else None,
     )
     if begun:
@@ -152,41 +165,61 @@ def _search(
     return config.changed(**chosen), replace(plan, **changes, auto=auto)
 
 
+def _fit_and_serve(
+    config: RunConfig, split: Split, data: Prepared, at: Progress, folder: RunFolder | None
+) -> tuple[FitResult, SavedModel]:
+    """A second training takes what validation chose from the first, which `at` holds."""
+    ids, first = (split.train.user_ids, split.train.item_ids), at.held_out
+    ruled_out = RuledOut.of(data.filtered, *ids)
+
+    def saved(scorer: VectorScorer | None, weights: Arrays, past: Past | None) -> SavedModel:
+        past = past or Past.of_pairs(split.train.matrix)
+        return SavedModel(*ids, scorer, split.pairs, ruled_out, weights, at.plan.config, past)
+
+    def so_far(trainer: Trainer) -> SavedModel:
+        return saved(scorer_of(trainer, split).portable(), weights_of(trainer), None)
+
+    watch = partial(checkpointing, folder, at, so_far, config.run.show_progress) if folder else None
+    result = fit(config, split, serves=True, fitted=first.fitted if first else {}, watch=watch)
+    began = time.perf_counter()
+    with isolated(config):
+        result = served(result, config, split, first.blend if first else None)
+    model, seconds = saved(result.scorer, result.weights, result.past), time.perf_counter() - began
+    return replace(result, scorer=None, weights={}, past=None, blend_seconds=seconds), model
+
+
 def _fit_once_or_twice(
     config: RunConfig,
     data: Prepared,
     progress: Progress,
     folder: RunFolder | None,
-    keeps_steps: bool,
-) -> tuple[list[FitResult], SavedModel]:
-    """The held-out training; then any second one, with the epochs that validation chose."""
-    plan, shown = progress.plan, config.run.show_progress
+) -> tuple[list[FitResult], SavedModel, SavedModel | None]:
+    """The held-out training; then any second one, with the epochs that validation chose.
 
-    def fit_on(split: Split, config: RunConfig, at: Progress) -> tuple[FitResult, SavedModel]:
-        def saved(scorer: VectorScorer | None, weights: Arrays) -> SavedModel:
-            ids = split.train.user_ids, split.train.item_ids
-            return SavedModel(*ids, scorer, split.pairs, data.ruled_out, weights, plan.config)
-
-        watch = partial(checkpointing, folder, at, saved, shown) if folder else None
-        fitted = at.held_out.fitted if at.held_out else {}
-        result = fit(config, split, serves=True, fitted=fitted, watch=watch)
-        return replace(result, scorer=None, weights={}), saved(result.scorer, result.weights)
-
+    With no folder to keep it, the held-out model of a refit is returned too.
+    """
+    plan, tested = progress.plan, None
     if progress.held_out:
-        first = replace(progress.held_out, train_seconds=0.0, test_seconds=0.0)
+        first = replace(progress.held_out, train_seconds=0.0, test_seconds=0.0, blend_seconds=0.0)
     else:
-        first, model = fit_on(data.split, config, progress)
+        first, model = _fit_and_serve(config, data.split, data, progress, folder)
         if not plan.fits_twice:
-            return [first], model
+            return [first], model, None
         if folder and config.spec.is_ours:
             folder.write_model_so_far(model)
+        tested = replace(model, weights={}) if plan.refit else None
+        if folder and tested:
+            folder.write_held_out(tested)
+            tested = None
         del model
         progress = Progress(plan, first)
     more, size = data.split.for_refit(keeps_test=plan.with_valid), config.training.train_batch_size
-    if keeps_steps:
+    preset = resolve({"model": config.run.model, "preset": config.run.preset})
+    usual = preset.settled(data.split.train.statistics).training.train_batch_size
+    if "train_batch_size" in preset.rules and size == usual:
         # A derived batch grows with the pairs, so that an epoch has as many steps as before.
         size = math.ceil(len(more.train) / math.ceil(len(data.split.train) / size))
     _say(config, f"Refitting on {len(more.train):,} pairs for {first.best_epoch} epochs")
     config = config.changed(epochs=first.best_epoch, train_batch_size=size)
-    second, model = fit_on(more, config, progress)
-    return [first, second], model
+    second, model = _fit_and_serve(config, more, data, progress, folder)
+    return [first, second], model, tested

@@ -21,7 +21,7 @@ def train(
     out: str | Path | None = None,
     config_files: preflight.Files = None,
     resume: bool = False,
-    refit: bool = False,
+    refit: bool | None = None,
     with_valid: bool = False,
     auto: bool = False,
     overwrite: bool = False,
@@ -31,14 +31,16 @@ def train(
 
     `data` is a path, a data frame, a sparse matrix or a list of those; a tuple is a given split.
     `dataset="yelp"` names a set instead. With neither, it is ML-100K. `auto` first makes a short
-    search on the validation pairs. `refit` ends by training on all pairs; `with_valid` by training
-    on all but the test pairs, and testing again. Other keywords are settings: see
+    search on the validation pairs. `refit` ends by training on all pairs, and is the default for
+    an own table with no split named; `with_valid` by training on all but the test pairs, and
+    testing again. Other keywords are settings: see
     `docs/own-data.md` and `docs/settings.md`.
     """
     started = time.perf_counter()
     out = None if out is None else arguments.path("out", out)
     resume, overwrite = arguments.flag("resume", resume), arguments.flag("overwrite", overwrite)
-    refit, with_valid = arguments.flag("refit", refit), arguments.flag("with_valid", with_valid)
+    refit = None if refit is None else arguments.flag("refit", refit)
+    with_valid = arguments.flag("with_valid", with_valid)
     auto = arguments.flag("auto", auto)
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
@@ -57,7 +59,10 @@ def train(
         if earlier := folder.read_progress() if folder and resume else None:
             plan = earlier.plan
             config = resolve(overrides_as_begun(plan), plan.given, *overrides)
-            refit, with_valid = refit or plan.refit, with_valid or plan.with_valid
+            refit, with_valid = (
+                plan.refit if refit is None else refit,
+                with_valid or plan.with_valid,
+            )
             if auto and not plan.auto:
                 raise UserError(f"{out} was begun without --auto. To start again, use --overwrite.")
             if data is None and not config.data.dataset:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import recbole.trainer.trainer
@@ -29,7 +29,7 @@ from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.backends import backend_name, load_backend
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.scoring.evaluator import SCORES_A_BLOCK, blocks
-from nlgcl_recbole.scoring.scorer import Ranking, Scorer
+from nlgcl_recbole.scoring.scorer import Ranking, Scorer, TrainingPairs
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.recbole_config import RecBoleConfig
 from nlgcl_recbole.training.base import BaseTrainer, Validator, refuse_divergence
@@ -75,6 +75,16 @@ class CallingScorer(Scorer):
     """For a model that has no vectors. `predict` gives every item's score for some users."""
 
     predict: Callable[[np.ndarray], Tensor]
+
+    def widened(self, trained: TrainingPairs) -> Self:
+        n_users, n_items = self.trained.matrix.shape
+
+        def predict(users: np.ndarray) -> Tensor:
+            # A further user is a stranger, whose scores are replaced.
+            scores = self.predict(users.clip(max=n_users - 1))
+            return torch.nn.functional.pad(scores, (0, trained.matrix.shape[1] - n_items))
+
+        return type(self)(trained, predict)
 
     def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
         return self.predict(users).cpu().numpy()
@@ -244,6 +254,9 @@ class RecBoleModelTrainer(BaseTrainer):
         table = fold_in_table(self.ops, Graph(seen), users, None) if folds_in else None
         return self._vector_scorer(*vectors, table)
 
-    def validator(self, valid: sp.csr_array) -> Validator:
-        evaluator, metric = self._valid_evaluator(valid), self.settings.valid_metric.lower()
+    def validator(self, valid: sp.csr_array, repeats: bool = False) -> Validator:
+        evaluator, metric = (
+            self._valid_evaluator(valid, repeats),
+            self.settings.valid_metric.lower(),
+        )
         return lambda: evaluator.evaluate(self.scorer()).metrics[metric]

@@ -56,3 +56,13 @@ def learning_curves(history: Sequence[Epoch], metric: str) -> Figure:
     loss.set(xlabel="epoch", ylabel="training loss")
     valid.set(xlabel="epoch", ylabel=f"valid {metric}")
     return figure
+
+
+def bars(title: str, measure: str, values: Mapping[str, float]) -> Figure:
+    figure = Figure((8, 2.2))
+    figure.suptitle(title)
+    axes = figure.add_axes((0.2, 0.22, 0.7, 0.62), xlabel=measure)
+    axes.bar_label(axes.barh(list(values), list(values.values()), 0.6), fmt="%.4f", padding=3)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    return figure

@@ -1,8 +1,9 @@
 """Full-ranking evaluation in blocks, feeding RecBole's metric classes."""
 
+import copy
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -48,7 +49,8 @@ class Evaluator:
     """Ranks every item for each user who has a `target` pair, except that user's `masked` ones.
 
     With `n_users`, a fixed random sample of those users stands for them all. The lists are at least
-    `depth` long. A user with no training pair is served from their masked pairs.
+    `depth` long. A user with no training pair is served from their masked pairs. With `repeats`,
+    those pairs are ranked too.
     """
 
     def __init__(
@@ -58,6 +60,7 @@ class Evaluator:
         settings: MetricSettings,
         n_users: int | None = None,
         depth: int = 1,
+        repeats: bool = False,
     ) -> None:
         # `evaluate` builds no `Config`, which otherwise does this.
         restore_numpy_aliases()
@@ -66,7 +69,10 @@ class Evaluator:
             self.users = np.sort(np.random.default_rng(0).choice(self.users, n_users, False))
         self.target = target[self.users]
         # As in RecBole, a target is never masked.
-        self.masked = (masked[self.users] > self.target).sorted_indices()
+        self.known = (
+            masked[self.users] if repeats else masked[self.users] > self.target
+        ).sorted_indices()
+        self.masked = sp.csr_array(self.known.shape, dtype=bool) if repeats else self.known
         self.topk, self.k = settings.topk, max(*settings.topk, depth)
         self.config = settings.model_dump(include={"topk", "tail_ratio"}) | {"metrics": ["gauc"]}
         self.config |= {"metric_decimal_place": _UNROUNDED, "eval_args": {"mode": "full"}}
@@ -76,12 +82,17 @@ class Evaluator:
         for metric in self.by_user:
             metric.topk_result = self._unaveraged
 
+    def deepened(self, depth: int) -> Self:
+        deeper = copy.copy(self)
+        deeper.k = max(self.k, depth)
+        return deeper
+
     def evaluate(self, scorer: Scorer, reuse: Evaluation | None = None) -> Evaluation:
         """`reuse` is a deeper evaluation of the same scorer, which spares most of the ranking."""
         is_trained = scorer.trained.has_user[self.users]
         if not is_trained.all():
             by_code = sp.eye_array(len(scorer.has_user), dtype=bool, format="csc")[:, self.users]
-            scorer = scorer.knowing(by_code.tocsr() @ self.masked)
+            scorer = scorer.knowing(by_code.tocsr() @ self.known)
         ranked, is_done = self._reused(reuse)
         # The earlier evaluation knew less of a user with no training pair.
         if len(rows := np.flatnonzero(~(is_done & is_trained))):

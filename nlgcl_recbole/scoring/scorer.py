@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -19,10 +19,11 @@ Ranking = tuple[np.ndarray, np.ndarray]
 class TrainingPairs:
     """A user or an item with none of these pairs still has its random start, and must not rank."""
 
-    def __init__(self, matrix: sp.csr_array) -> None:
-        self.matrix = matrix
-        self.popularity = np.bincount(matrix.indices, minlength=matrix.shape[1])
-        self.has_user, self.has_item = np.diff(matrix.indptr) > 0, self.popularity > 0
+    def __init__(self, matrix: sp.csr_array, trend: np.ndarray | None = None) -> None:
+        """`trend` replaces the items' counts as the measure of what is popular."""
+        counts = np.bincount(matrix.indices, minlength=matrix.shape[1])
+        self.matrix, self.popularity = matrix, counts if trend is None else trend
+        self.has_user, self.has_item = np.diff(matrix.indptr) > 0, counts > 0
 
     @cached_property
     def popular_order(self) -> np.ndarray:
@@ -45,6 +46,10 @@ class Scorer(ABC):
     def knowing(self, held_out: sp.csr_array) -> Self:
         """One that may serve a user who has no training pair from their `held_out` pairs."""
         return self
+
+    @abstractmethod
+    def widened(self, trained: TrainingPairs) -> Self:
+        """The same scores, among further users and items that have no training pair."""
 
     def portable(self) -> "VectorScorer | None":
         """One that can be saved, and needs neither the model's code nor its device."""
@@ -86,8 +91,25 @@ class VectorScorer(Scorer):
     def knowing(self, held_out: sp.csr_array) -> Self:
         return self if self.fold_in is None else replace(self, held_out=held_out)
 
+    def widened(self, trained: TrainingPairs) -> Self:
+        def padded(table: np.ndarray, rows: int) -> np.ndarray:
+            return np.pad(table, ((0, rows - len(table)), (0, 0)))
+
+        n_users, n_items = trained.matrix.shape
+        return replace(
+            self,
+            trained=trained,
+            user_vectors=padded(self.user_vectors, n_users),
+            item_vectors=padded(self.item_vectors, n_items),
+            fold_in=None if self.fold_in is None else padded(self.fold_in, n_items),
+        )
+
     def portable(self) -> Self:
-        return replace(self, make_ranker=topk.Ranker)
+        return self.on_threads(None)
+
+    def on_threads(self, threads: int | None) -> Self:
+        """One that ranks on a CPU, by default on all of its cores."""
+        return replace(self, make_ranker=partial(topk.Ranker, threads=threads))
 
     @cached_property
     def basis(self) -> sp.csr_array:
@@ -105,9 +127,17 @@ class VectorScorer(Scorer):
     def has_user(self) -> np.ndarray:
         return np.diff(self.basis.indptr) > 0
 
+    @property
+    def item_table(self) -> np.ndarray:
+        """With `queries`, the two sides of the dot product."""
+        return self.item_vectors
+
+    def queries(self, users: np.ndarray) -> np.ndarray:
+        return self.vectors_of(users)
+
     @cached_property
     def _by_score(self) -> Ranker:
-        return self.make_ranker(self.item_vectors, self.trained.has_item)
+        return self.make_ranker(self.item_table, self.trained.has_item)
 
     @cached_property
     def _by_popularity(self) -> Ranker:
@@ -146,9 +176,9 @@ class VectorScorer(Scorer):
         allowed: np.ndarray | None = None,
         threads: int | None = None,
     ) -> Ranking:
-        """A stranger's score is the share of users who have the item."""
-        rows, queries = users if rows is None else rows, self.vectors_of(users, recent)
-        items, scores = self._by_score.top_k(queries, mask, rows, k, allowed, threads)
+        """A stranger's score is the share of users who have the item, or who took it lately."""
+        rows = users if rows is None else rows
+        items, scores = self._ranked(users, recent, mask, rows, k, allowed, threads)
         if (is_stranger := self.strangers(users, recent)).any():
             ones = np.ones((is_stranger.sum(), 1), np.float32)
             popular, _ = self._by_popularity.top_k(
@@ -157,6 +187,16 @@ class VectorScorer(Scorer):
             shares = self.trained.popularity[popular] / (len(self.user_vectors) - 1)
             items[is_stranger], scores[is_stranger] = popular, np.where(popular, shares, -np.inf)
         return items, scores
+
+    def _ranked(
+        self,
+        users: np.ndarray,
+        recent: sp.csr_array | None,
+        mask: sp.csr_array,
+        rows: np.ndarray,
+        *options: Any,
+    ) -> Ranking:
+        return self._by_score.top_k(self.vectors_of(users, recent), mask, rows, *options)
 
     def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
         return self.vectors_of(users) @ self.item_vectors.T

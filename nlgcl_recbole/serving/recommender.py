@@ -46,7 +46,7 @@ class Recommender:
         model, train = self.model, self.model.pairs["train"]
         return {
             "all": sum(model.pairs.values(), model.ruled_out.pairs),
-            "train": train,
+            "train": train + model.past.pairs,
             "none": sp.csr_array(train.shape, dtype=bool),
         }
 
@@ -55,10 +55,15 @@ class Recommender:
         return IdMap(self.model.ruled_out.outsiders)
 
     @cached_property
+    def _has_vector(self) -> np.ndarray:
+        """The blend also ranks items that came after the model's training pairs."""
+        return self.has_item & self.scorer.item_vectors.any(1)
+
+    @cached_property
     def _by_cosine(self) -> Ranker:
         vectors = self.scorer.item_vectors
         norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        return Ranker(vectors / norms, self.has_item)
+        return Ranker(vectors / norms, self._has_vector)
 
     def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> tuple[History, int]:
         """Also the number of pairs whose item the model does not know."""
@@ -143,7 +148,8 @@ class Recommender:
         if not rows.all():
             strangers = np.array(names, object)[rows == 0]
             raise UserError(f"The model does not know these items: {listing(strangers)}.")
-        ranker, trained = self._by_cosine, self.has_item
+        ranker, trained = self._by_cosine, self._has_vector
+        allowed = None if allowed is None else allowed & trained
         itself = sp.eye_array(len(trained), dtype=bool, format="csr")
         for block in _blocks(len(rows), k):
             own = rows[block]

@@ -31,8 +31,10 @@ class Run:
         result: dict[str, Any],
         path: Path | None,
         threads: int | None = None,
+        held_out: SavedModel | None = None,
     ) -> None:
         self.model, self.result, self.path, self.threads = model, result, path, threads
+        self._held_out = held_out
 
     def __repr__(self) -> str:
         return f"Run({self.path}, {len(self.users):,} users, {len(self.items):,} items)"
@@ -47,16 +49,21 @@ class Run:
 
     @cached_property
     def user_vectors(self) -> np.ndarray:
-        """A row for each of `users`. A score is a dot product with a row of `item_vectors`.
+        """A row for each of `users`. Its dot product with a row of `item_vectors` is the score,
+        less the blend's sparse terms.
 
         On both sides, the row is zero where the model has learnt nothing to make it from.
         """
-        return self.recommender.scorer.vectors_of(np.arange(1, len(self.users) + 1))
+        return self.recommender.scorer.queries(np.arange(1, len(self.users) + 1))
 
     @cached_property
     def item_vectors(self) -> np.ndarray:
         recommender = self.recommender
-        return np.where(recommender.has_item[:, None], recommender.scorer.item_vectors, 0)[1:]
+        return np.where(recommender.has_item[:, None], recommender.scorer.item_table, 0)[1:]
+
+    def held_out_model(self) -> SavedModel | None:
+        """The model that a refitted run's metrics describe."""
+        return self._held_out or (RunFolder(self.path).read_held_out() if self.path else None)
 
     @cached_property
     def recommender(self) -> Recommender:
@@ -67,7 +74,7 @@ class Run:
         users: Ids | None = None,
         k: int = 10,
         *,
-        exclude: str = "all",
+        exclude: str | None = None,
         history: Tables | None = None,
         allow: Ids | None = None,
         deny: Ids | None = None,
@@ -84,6 +91,8 @@ class Run:
         `options` say how to read `history` and files of ids, as in `train`.
         """
         k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
+        if exclude is None:
+            exclude = "none" if self.model.repeats else "all"
         arguments.choice("exclude", exclude, "all", "train", "none")
         arguments.choice("unknown", unknown, "error", "popular")
         output = None if out is None else Output("out", out, RECOMMENDATIONS, overwrite)
@@ -135,6 +144,11 @@ class Run:
                 ids, vectors = list(compress(ids, has_vector)), vectors[has_vector]
             sides[side] = ids, vectors
         export_vectors(folder, sides, overwrite)
+        if share := (self.result.get("blend") or {}).get("dot_product_share"):
+            console.print(
+                "The vectors are the dot-product part of the blend. On the validation pairs, they "
+                f"reach {share:.0%} of its {self.model.config['valid_metric']}."
+            )
 
     def _allowed(self, inputs: Inputs, allow: Ids | None, deny: Ids | None) -> np.ndarray | None:
         items = self.recommender.items

@@ -51,6 +51,7 @@ def _given(overrides: Overrides) -> dict[str, Any]:
     """A shorthand outranks the keys that it stands for, but not those of a later override."""
     given: dict[str, Any] = {}
     for later in overrides:
+        later = {"repeats" if key == "repeatable" else key: value for key, value in later.items()}
         parts = {key: value for key, value in later.items() if isinstance(value, dict)}
         if later.keys() & K_CORE_KEYS and (k := given.pop("min_interactions", None)) is not None:
             given |= dict.fromkeys(K_CORE_KEYS, f"[{k},inf)")
@@ -58,6 +59,8 @@ def _given(overrides: Overrides) -> dict[str, Any]:
             given.pop("split", None)
         if {**given, **later}.get("RATING_FIELD", "rating") in parts.get("val_interval", ()):
             given.pop("min_rating", None)
+        if later.get("split") in ("random", "time"):
+            given.pop("split_at", None)
         if later.keys() & {"use_gpu", "gpu_id"}:
             given.pop("device", None)
         given = _merged(given, later)

@@ -165,6 +165,7 @@ class RunSettings(Checked):
     use_gpu: bool
     gpu_id: Annotated[str, Field(pattern=r"^\d*$")]
     backend: Literal["numba", "torch", "recbole_gnn"] | None
+    blend: bool
 
 
 _NOT_CARRIED = {"sheet", "time_col", "time_format", "field_separator"}
@@ -228,7 +229,9 @@ class DataSettings(TableSettings):
     user_inter_num_interval: Interval | None
     item_inter_num_interval: Interval | None
     min_interactions: Whole | None
-    split: Literal["random", "time"] | None
+    split: Literal["random", "time", "future"] | None
+    split_at: Annotated[str, BeforeValidator(str)] | None
+    repeats: bool
     eval_args: EvalArgs
 
     def expanded(self) -> Self:
@@ -236,7 +239,11 @@ class DataSettings(TableSettings):
         keys: dict[str, Any] = {}
         if self.min_interactions is not None:
             keys |= dict.fromkeys(K_CORE_KEYS, f"[{self.min_interactions},inf)")
-        if self.split:
+        if self.split_at:
+            if self.split not in (None, "future"):
+                raise UserError(f"--split_at is for --split future, not for --split {self.split}.")
+            keys["split"] = "future"
+        elif self.split in ("time", "random"):
             order = "TO" if self.split == "time" else "RO"
             keys["eval_args"] = self.eval_args.model_copy(update={"order": order})
         if self.min_rating is not None and (rules := self.val_interval):
@@ -324,7 +331,6 @@ COMMON_SETTINGS: tuple[type[Checked], ...] = RunSettings, DataSettings, Training
 
 # RecBole's keys that would change a result, but that our training does not implement.
 UNSUPPORTED_KEYS = {
-    "repeatable": "items that a user has seen are always masked",
     "enable_amp": "training is in float32",
     "enable_scaler": "training is in float32",
     "transform": "batches hold only ids",

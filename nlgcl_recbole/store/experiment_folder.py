@@ -14,7 +14,7 @@ from nlgcl_recbole.store.result import FitResult
 class ExperimentFolder(Folder):
     """It keeps each finished trial under a digest of its settings."""
 
-    remedy = "Choose another --out."
+    remedy, version = "Choose another --out.", 1
 
     def __init__(self, path: Path, verb: str) -> None:
         super().__init__(path, "experiment.json", verb)
@@ -26,7 +26,7 @@ class ExperimentFolder(Folder):
     def read_plan(self) -> Plan | None:
         if self.marker.exists():
             with self.reading(self.marker):
-                return migrations.plan_of(self.read_json(self.marker)["plan"])
+                return migrations.plan_of(self.read_json(self.marker)["plan"], is_run=False)
         if any(not file.name.startswith(".") for file in self.path.glob("*")):
             raise UserError(f"{self.path} holds other files. Choose an empty or new --out.")
         return None

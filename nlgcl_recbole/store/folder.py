@@ -14,8 +14,6 @@ from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.store import files
 from nlgcl_recbole.version import __version__
 
-FORMAT_VERSION = 1
-
 
 class Damaged(UserError):
     pass
@@ -24,6 +22,8 @@ class Damaged(UserError):
 class Folder(ABC):
     # What to do about a file that cannot be read.
     remedy: str
+    # The format that is written, and the newest that is read.
+    version: int
 
     def __init__(self, path: Path, marker: str, kind: str) -> None:
         self.path, self.marker, self.kind = path, path / marker, f"nlgcl-recbole {kind}"
@@ -52,15 +52,15 @@ class Folder(ABC):
                     f"{self.path} is not a {self.kind.split()[1]} folder: its {file.name} was "
                     f"written by {whose}."
                 )
-            if content["format_version"] > FORMAT_VERSION:
+            if content["format_version"] > self.version:
                 raise UserError(
                     f"{self.path} has format version {content['format_version']}, from a newer "
-                    f"release; this one reads up to {FORMAT_VERSION}. Upgrade nlgcl-recbole."
+                    f"release; this one reads up to {self.version}. Upgrade nlgcl-recbole."
                 )
         return content
 
     def mark(self, **content: Any) -> None:
-        marker = {"kind": self.kind, "format_version": FORMAT_VERSION, "written_by": __version__}
+        marker = {"kind": self.kind, "format_version": self.version, "written_by": __version__}
         files.write_json(self.marker, marker | content)
 
     @contextmanager

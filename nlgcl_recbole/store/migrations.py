@@ -22,12 +22,17 @@ if TYPE_CHECKING:
     from nlgcl_recbole.settings.config import RunConfig
 
 # A trial's digest leaves these keys out where they have these values.
-_UNDIGESTED = {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
-_UNDIGESTED |= {"fitted_mix": False}
+_UNDIGESTED: dict[str, Any] = {"fitted_mix": False}
+_UNDIGESTED |= {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
+# Settings that it lacked, with the values at which it ran.
+_ADDED = {"blend": False, "repeats": False, "split_at": None}
+_UNDIGESTED |= _ADDED
 
 
-def plan_of(stored: Mapping[str, Any]) -> Plan:
-    return Plan(**{"is_legacy": True, **stored})
+def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
+    plan = Plan(**{"is_legacy": True, **stored})
+    # A run's plan has every setting, and an experiment's only those that were given.
+    return replace(plan, config={**_ADDED, **plan.config}) if is_run else plan
 
 
 def digested_settings(config: "RunConfig") -> dict[str, Any]:
@@ -62,11 +67,13 @@ def split_as_begun(
             (split.train.user_ids, split.train.item_ids), report.spellings.values(), strict=True
         )
     ]
-    as_written = Split(*(replace(p, user_ids=ids[0], item_ids=ids[1], times=None) for p in split))
+    train, valid, test = (replace(p, user_ids=ids[0], item_ids=ids[1], times=None) for p in split)
+    as_written = Split(train, valid, test)
     if as_written.checksum == checksum or not model:
         return as_written
     parts = (np.array(model.pairs[part].nonzero(), np.int64) for part in PARTS)
-    stored = Split(*(Interactions(model.users, model.items, *part) for part in parts))
+    train, valid, test = (Interactions(model.users, model.items, *part) for part in parts)
+    stored = Split(train, valid, test)
     # A refitted model no longer holds the split.
     if stored.checksum != checksum or not _is_of_the_same_table(split, report, model):
         return as_written

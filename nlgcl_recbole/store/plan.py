@@ -23,6 +23,8 @@ class Plan:
     path: str | list[str] | None
     # Whether release 0.2 began it: see `migrations`.
     is_legacy: bool = False
+    # The setting, as the data settled it.
+    split: str | None = None
     # The rest is for runs alone.
     given: Mapping[str, Any] = field(default_factory=dict)
     from_frame: bool = False

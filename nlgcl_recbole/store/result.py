@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
+from nlgcl_recbole.scoring.past import Past
 from nlgcl_recbole.scoring.scorer import VectorScorer
 
 Metrics = Mapping[str, float]
 Arrays = Mapping[str, np.ndarray]
-_NOT_JSON = ("fitted", "arrays", "scorer", "weights")
+_NOT_JSON = ("fitted", "arrays", "scorer", "weights", "past")
 
 
 class Epoch(TypedDict):
@@ -37,6 +38,14 @@ class DataSummary(TypedDict):
     dropped: dict[str, int]
 
 
+class BlendSummary(TypedDict, total=False):
+    """All but the weights need validation pairs. `scoring/blend_fit.py` explains them."""
+
+    weights: list[float]
+    contributions: dict[str, float]
+    dot_product_share: float
+
+
 @dataclass(frozen=True, eq=False)
 class FitResult:
     history: Sequence[Epoch]
@@ -49,18 +58,26 @@ class FitResult:
     # The same within this process, which is less after a resume; and of the test.
     train_seconds: float = 0.0
     test_seconds: float = 0.0
+    # Of the blend and the references, with their tests.
+    blend_seconds: float = 0.0
     peak_mib: float = 0.0
     config: Mapping[str, Any] = field(default_factory=dict)
     # Both are empty unless the model was tested.
     valid: Metrics = field(default_factory=dict)
     test: Metrics = field(default_factory=dict)
+    # A run's `valid` and `test` are those of what it serves. A trial has none of these.
+    test_model_alone: Metrics = field(default_factory=dict)
+    test_new_users: Metrics = field(default_factory=dict)
+    references: Mapping[str, Metrics] = field(default_factory=dict)
+    blend: BlendSummary | None = None
     # What the model printed, in a trial.
     remarks: Sequence[str] = ()
     # The model's buffers that validation chose.
     fitted: Mapping[str, list[Any]] = field(default_factory=dict)
     # Each test user's metrics, and what a study measured.
     arrays: Arrays = field(default_factory=dict)
-    # A trial keeps neither.
+    # A trial keeps none of these either.
+    past: Past | None = None
     scorer: VectorScorer | None = None
     weights: Arrays = field(default_factory=dict)
 

@@ -1,6 +1,7 @@
 """The folder of one run."""
 
 import json
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,11 +32,15 @@ class Progress(NamedTuple):
 
 class RunFolder(Folder):
     remedy = "Restore it from a copy, or train again with --overwrite."
+    version = 2
 
     def __init__(self, path: Path) -> None:
         super().__init__(path, "run.json", "run")
         self.result, self.report = path / "result.json", path / "report.html"
         self.model, self.checkpoint = path / "model.safetensors", path / "checkpoint.safetensors"
+        # A refitted run keeps the model that was tested, which waits under the second name.
+        self.held_out = path / "held_out.safetensors"
+        self._next_held_out = path / "checkpoint-held_out.safetensors"
 
     def holds_work(self) -> bool:
         return any(file.exists() for file in (self.result, self.model, self.checkpoint))
@@ -58,6 +63,12 @@ class RunFolder(Folder):
             )
         with self.reading(self.model):
             return SavedModel.from_arrays(*files.load_arrays(self.model))
+
+    def read_held_out(self) -> SavedModel | None:
+        if not self.held_out.exists():
+            return None
+        with self.reading(self.held_out):
+            return SavedModel.from_arrays(*files.load_arrays(self.held_out))
 
     def read_progress(self) -> Progress | None:
         if self.checkpoint.exists():
@@ -95,7 +106,7 @@ class RunFolder(Folder):
     def _is_marked(self, overwrite: bool) -> bool:
         """Even `--overwrite` replaces only a run: other programs use these file names too."""
         if not self.marker.exists():
-            if self.holds_work() or self.report.exists():
+            if self.holds_work() or self.report.exists() or self.held_out.exists():
                 raise UserError(
                     f"{self.path} is not a run folder, and a run would replace files in it. "
                     "Choose another --out."
@@ -118,13 +129,23 @@ class RunFolder(Folder):
     def write_model_so_far(self, model: SavedModel) -> None:
         """A finished run that is being overwritten stays whole until the new one ends."""
         if not self.result.exists():
+            self.mark()
             with files.replacing(self.model) as partial:
                 files.save_arrays(partial, *model.to_arrays())
 
+    def write_held_out(self, model: SavedModel) -> None:
+        with files.replacing(self._next_held_out) as partial:
+            files.save_arrays(partial, *model.to_arrays())
+
     def finish(self, model: SavedModel, result: Mapping[str, Any], report: str) -> None:
-        paths = self.model, self.result, self.report
-        with files.replacing_all(*paths) as (model_file, result_file, report_file):
+        keeps_held_out = bool(result.get("refit")) and self._next_held_out.exists()
+        paths = self.model, *[self.held_out] * keeps_held_out, self.result, self.report
+        with files.replacing_all(*paths) as (model_file, *held_out_file, result_file, report_file):
             report_file.write_text(report, "utf-8")
             files.save_arrays(model_file, *model.to_arrays())
+            if keeps_held_out:
+                shutil.copyfile(self._next_held_out, *held_out_file)
             result_file.write_text(json.dumps(result, indent=2) + "\n")
-        self.checkpoint.unlink(missing_ok=True)
+            self.mark()
+        for file in (*[self.held_out] * (not keeps_held_out), self.checkpoint, self._next_held_out):
+            file.unlink(missing_ok=True)

@@ -13,9 +13,13 @@ from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
 from nlgcl_recbole.data.pairs import json_array, pair_arrays
 from nlgcl_recbole.data.split import PARTS
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.ops.numba.links import Links
+from nlgcl_recbole.scoring.blend import BlendScorer, Weights
+from nlgcl_recbole.scoring.past import Past
 from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
 
 _TABLES = ("user_vectors", "item_vectors", "fold_in")
+_SIGNALS = ("entries", "trends", "repeaters")
 
 
 class RuledOut(NamedTuple):
@@ -52,6 +56,12 @@ class SavedModel:
     # The model's own state dict.
     weights: Mapping[str, np.ndarray]
     config: Mapping[str, Any]
+    # What the blend and the references go by.
+    past: Past
+
+    @property
+    def repeats(self) -> bool:
+        return self.config.get("repeats", False)
 
     def served_scorer(self) -> VectorScorer:
         if not self.scorer:
@@ -70,6 +80,12 @@ class SavedModel:
         }
         arrays |= {f"weights/{name}": array for name, array in self.weights.items()}
         arrays |= pair_arrays({**self.pairs, "filtered": self.ruled_out.pairs})
+        arrays |= {f"past/{name}": getattr(self.past, name) for name in _SIGNALS}
+        if self.past.pairs.nnz != self.pairs["train"].nnz:
+            arrays |= pair_arrays({"past": self.past.pairs})
+        if isinstance(blend := self.scorer, BlendScorer):
+            arrays |= {"links/items": blend.links.items, "links/weights": blend.links.weights}
+            arrays["blend"] = blend.weights.flat
         if outsiders := self.ruled_out.outsiders:
             arrays |= pair_arrays({"outsiders": self.ruled_out.outsiders_pairs})
             arrays["outsiders/ids"] = json_array(outsiders)
@@ -96,7 +112,28 @@ class SavedModel:
         ruled_out = RuledOut(
             filtered, ids, matrix("outsiders", len(ids) + 1) if ids else filtered[:1]
         )
-        tables: dict[str, Any] = {name: arrays[name] for name in _TABLES}
-        scorer = VectorScorer(TrainingPairs(pairs["train"]), **tables) if width else None
-        weights = {k.removeprefix("weights/"): v for k, v in arrays.items() if "weights/" in k}
-        return cls(**metadata, scorer=scorer, pairs=pairs, ruled_out=ruled_out, weights=weights)
+        past = Past.of_pairs(matrix("past", n_users) if "past/indptr" in arrays else pairs["train"])
+        if "past/entries" in arrays:
+            past = Past(past.pairs, *(arrays[f"past/{name}"] for name in _SIGNALS))
+        if (len(past.entries), len(past.trends)) != (past.pairs.nnz, n_items):
+            raise ValueError("the signals do not fit the pairs")
+        scorer = _scorer(arrays, pairs["train"], past) if width else None
+        weights = {
+            k.removeprefix("weights/"): v for k, v in arrays.items() if k.startswith("weights/")
+        }
+        return cls(
+            **metadata, scorer=scorer, pairs=pairs, ruled_out=ruled_out, weights=weights, past=past
+        )
+
+
+def _scorer(arrays: dict[str, np.ndarray], train: sp.csr_array, past: Past) -> VectorScorer:
+    tables: dict[str, Any] = {name: arrays[name] for name in _TABLES}
+    if "blend" not in arrays:
+        return VectorScorer(TrainingPairs(train, past.trend), **tables)
+    links, n_items = Links(arrays["links/items"], arrays["links/weights"]), train.shape[1]
+    is_within = 0 <= links.items.min() <= links.items.max() < n_items == len(links.items)
+    if not is_within or links.items.shape != links.weights.shape or links.items.ndim != 3:
+        raise ValueError("the links do not fit the ids")
+    weights = Weights.zeros(past, links.items.shape[1]).shaped(arrays["blend"])
+    trained = TrainingPairs(past.pairs, past.trend)
+    return BlendScorer(trained, **tables, past=past, links=links, weights=weights)

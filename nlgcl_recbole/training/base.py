@@ -14,6 +14,7 @@ from torch import Tensor
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.interface import Ops
 from nlgcl_recbole.scoring.evaluator import Evaluator
+from nlgcl_recbole.scoring.protocol import Question
 from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
 from nlgcl_recbole.settings.schema import TrainingSettings
 from nlgcl_recbole.store.result import Epoch, FitResult
@@ -67,7 +68,7 @@ class BaseTrainer(ABC):
         """One that `folds_in` also serves users whom the model never saw, and is slower to make."""
 
     @abstractmethod
-    def validator(self, valid: sp.csr_array) -> Validator: ...
+    def validator(self, valid: sp.csr_array, repeats: bool = False) -> Validator: ...
 
     @property
     def steps(self) -> int:
@@ -101,11 +102,9 @@ class BaseTrainer(ABC):
         vectors = users.cpu().numpy(), items.cpu().numpy()
         return VectorScorer(self.trained, *vectors, fold_in, make_ranker=ranker)
 
-    def _valid_evaluator(self, valid: sp.csr_array, depth: int = 1) -> Evaluator:
-        """Only `valid_metric`, on at most `valid_users` users."""
-        name, _, k = self.settings.valid_metric.partition("@")
-        one = self.settings.model_copy(update={"metrics": [name], "topk": [int(k or 1)]})
-        return Evaluator(valid, self.trained.matrix, one, self.settings.valid_users, depth)
+    def _valid_evaluator(self, valid: sp.csr_array, repeats: bool, depth: int = 1) -> Evaluator:
+        question = Question(valid, self.trained.matrix, repeats)
+        return question.validator(self.settings, self.settings.valid_users, depth)
 
     def _override(self, **settings: Any) -> None:
         self.settings = self.stopping.settings = self.settings.model_copy(update=settings)

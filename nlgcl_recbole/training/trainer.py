@@ -56,9 +56,9 @@ class Trainer(BaseTrainer):
             table = fold_in_table(self.ops, model.plain_graph(), users, passed)
         return self._vector_scorer(users, items, table)
 
-    def validator(self, valid: sp.csr_array) -> Validator:
+    def validator(self, valid: sp.csr_array, repeats: bool = False) -> Validator:
         model, metric = self.model, self.settings.valid_metric.lower()
-        evaluator = self._valid_evaluator(valid, model.validation_depth)
+        evaluator = self._valid_evaluator(valid, repeats, model.validation_depth)
 
         def judge(users: Tensor, items: Tensor) -> Evaluation:
             return evaluator.evaluate(self._vector_scorer(users, items))

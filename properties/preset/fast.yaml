@@ -1,6 +1,7 @@
 # The best model in the least time: the recipe that every model shares. Each model's file adds to
 # it. docs/method.md says how the rules were fitted.
 valid_users: 10000
+blend: true
 
 # Each is value · Π (statistic / reference)^exponent, with `statistic: [reference, exponent]`.
 # A rule may name a law, replace parts of it, and multiply its result by `times`.

@@ -1,7 +1,8 @@
 """From a table's rows to interactions, with an account of every row that is left out."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
@@ -33,6 +34,8 @@ class LoadReport:
     filtered: list[pd.DataFrame] = field(default_factory=list)
     # For `user` and `item`: the ids that the input writes in another way, and how.
     spellings: dict[str, dict[str, str]] = field(default_factory=lambda: {r: {} for r in _IDS})
+    is_atomic: bool = False
+    has_dates: bool = False
 
     def drop(self, reason: str, count: int | np.integer) -> None:
         if count:
@@ -48,6 +51,8 @@ class Request:
     """What to read besides the ids."""
 
     time: bool = False
+    # The time is wanted if the table has one, and is not one of RecBole's atomic files.
+    time_if_any: bool = False
     # The caller filters by time, and needs it as the table writes it too, in `written time`.
     written_time: bool = False
     # The caller filters by rating, so the column is returned, and zeros need no question.
@@ -83,6 +88,7 @@ def read_parts(
         frames.append(joined(kept))
     if settings.insists_on("sheet"):
         refuse_unused_sheet(settings.sheet, opener.has_workbook)
+    report.has_dates = "date" in named
     if "date" in named and "number" in named:
         raise UserError(
             f"The times of {named['date']} are dates, and those of {named['number']} are plain "
@@ -159,7 +165,12 @@ class _Rows:
             role: outcomes.doubtful_columns(table, role, used) if is_open and request.doubts else []
             for role, is_open in may_ask.items()
         }
-        self.timed = times.time_columns(table, settings, used) if request.time else []
+        report.is_atomic |= (is_atomic := columns.is_atomic(table.header))
+        is_timed = request.time_if_any and not is_atomic and times.has_time(table, settings)
+        with self._unless_split_at_random():
+            self.timed = (
+                times.time_columns(table, settings, used) if request.time or is_timed else []
+            )
         read = read_columns(table, chain(used, self.timed, *self.doubtful.values()))
 
         users, items = (read[roles[role]].ids(settings.missing_ids) for role in _IDS)
@@ -176,6 +187,23 @@ class _Rows:
         self.ids = pd.DataFrame({"user": users, "item": items}, copy=False)
         for role in _IDS:
             report.spellings[role] = self.roles[role].spellings | report.spellings[role]
+
+    @contextmanager
+    def _unless_split_at_random(self) -> Iterator[None]:
+        """The user did not ask for times, so a fault in them names the way around it."""
+        try:
+            yield
+        except UserError as error:
+            if self.request.time:
+                raise
+            hint = (
+                ""
+                if "--time_format" in str(error)
+                else " --time_format says how times are written."
+            )
+            raise UserError(
+                f"{error}{hint} To train without the times, add --split random."
+            ) from None
 
     def drop(self, reason: str, rows: np.ndarray) -> None:
         self.report.drop(reason, np.count_nonzero(rows & self.keep))
@@ -219,11 +247,11 @@ class _Rows:
         if request.rating:
             frame["rating"] = roles["rating"].numbers()
         frame = frame if self.keep.all() else frame[self.keep].reset_index(drop=True)
-        if request.time:
+        if self.timed:
             # A dropped row needs no time.
-            found = times.row_times(
-                [self.read[n].only(self.keep) for n in self.timed], self.settings
-            )
+            kept = [self.read[n].only(self.keep) for n in self.timed]
+            with self._unless_split_at_random():
+                found = times.row_times(kept, self.settings)
             frame["time"], roles["time"] = found.values, found.column
             if request.written_time:
                 frame["written time"] = found.values if found.written is None else found.written

@@ -52,6 +52,13 @@ def time_columns(table: Table, settings: TableSettings, used: Container[int]) ->
     return sorted(found)
 
 
+def has_time(table: Table, settings: TableSettings) -> bool:
+    names, _, fewest = _PARTS[0]
+    if settings.time_col is not None:
+        return settings.time_col.lower() != "none"
+    return any(columns.tiers(table.header, "time")) or bool(_parts(table.header, names, fewest))
+
+
 def _parts(header: Sequence[str], names: Sequence[str], fewest: int) -> list[int]:
     places = [found[0] for found in takewhile(bool, (columns.named(header, n) for n in names))]
     return places if len(places) >= fewest else []

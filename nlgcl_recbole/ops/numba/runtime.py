@@ -30,6 +30,10 @@ def _executor(workers: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(workers, thread_name_prefix="nlgcl")
 
 
+def all_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Workers:
     """Runs `kernel(start, stop, *args)` over fixed shares of a range, so that results repeat."""
 

@@ -4,38 +4,37 @@ A query's scores fall into a few hundred groups, and each group's maximum is kep
 The `k`-th largest maximum is a bar that little more than `k` items pass, so few are looked at.
 """
 
-import os
-
 import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
-from nlgcl_recbole.ops.numba.runtime import Buffers, Workers
+from nlgcl_recbole.ops.numba.runtime import Buffers, Workers, all_cores
 from nlgcl_recbole.ops.numba.sparse import Array, dot_rows
 
 # A tile's queries, and its panels of `COLUMNS` items.
 _QUERIES, _PANELS = 24, 96
 _GROUPS_A_RANK, _HALVINGS = 4, 24
+_NO_BONUS = np.zeros((0, 0), np.float32)
 
 
 @inlined
-def _beats(score: float, item: int, other_score: float, other: int) -> bool:
+def beats(score: float, item: int, other_score: float, other: int) -> bool:
     return score > other_score or (score == other_score and item < other)
 
 
 @inlined
-def _insert(ids: Array, best: Array, filled: int, item: int, score: float) -> None:
+def insert(ids: Array, best: Array, filled: int, item: int, score: float) -> None:
     """Put an item into a sorted list that has `filled` entries, pushing the last out if full."""
     place = min(filled, len(best) - 1)
-    while place > 0 and _beats(score, item, best[place - 1], ids[place - 1]):
+    while place > 0 and beats(score, item, best[place - 1], ids[place - 1]):
         ids[place], best[place] = ids[place - 1], best[place - 1]
         place -= 1
     ids[place], best[place] = item, score
 
 
 @inlined
-def _bar(maxima: Array, k: int, bound: float) -> float:
+def bar_for(maxima: Array, k: int, bound: float) -> float:
     """A score that at least `k` of the maxima reach, and few more; all lie within `±bound`."""
     number = maxima.dtype.type
     bar, low, high = number(-np.inf), -bound, bound
@@ -72,6 +71,7 @@ def _rank(
     indptr: Array,
     masked: Array,
     rows: Array,
+    bonus: Array,
     ids: Array,
     best: Array,
 ) -> None:
@@ -94,6 +94,10 @@ def _rank(
             for p in range(count):
                 panel_product(scores[p], block, panels[first + p], False)
                 item = (first + p) * COLUMNS
+                for r in range(n if len(bonus) else 0):
+                    own_scores, added = scores[p, r], bonus[low + r, item : item + COLUMNS]
+                    for c in range(COLUMNS):
+                        own_scores[c] += added[c]
                 for r in range(n):
                     while cursor[r] < end[r] and masked[cursor[r]] < item + COLUMNS:
                         scores[p, r, masked[cursor[r]] - item] = -np.inf
@@ -107,7 +111,10 @@ def _rank(
                         own[s * COLUMNS + c] = maxima[s, r, c]
                 bar = its_best[k - 1]
                 if filled[r] < k:
-                    bar = _bar(own, k, longest * np.sqrt(dot_rows(block, r, block, r)))
+                    bound = longest * np.sqrt(dot_rows(block, r, block, r))
+                    for group in range(len(own) if len(bonus) else 0):
+                        bound = max(bound, own[group])
+                    bar = bar_for(own, k, bound)
                 for group in range(len(own)):
                     if own[group] < bar:
                         continue
@@ -115,8 +122,8 @@ def _rank(
                     for p in range(group // COLUMNS, count, sets):
                         score, item = scores[p, r, c], (first + p) * COLUMNS + c
                         # An empty place holds item 0 at −inf, which a masked item does not beat.
-                        if score >= bar and _beats(score, item, its_best[k - 1], its_ids[k - 1]):
-                            _insert(its_ids, its_best, filled[r], item, score)
+                        if score >= bar and beats(score, item, its_best[k - 1], its_ids[k - 1]):
+                            insert(its_ids, its_best, filled[r], item, score)
                             filled[r] += 1
 
 
@@ -124,8 +131,7 @@ class Ranker:
     """See `ops.ranking.Ranker`. By default it uses every core."""
 
     def __init__(self, items: Array, allowed: Array, threads: int | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        self.items, self.threads = items, threads or cores or 1
+        self.items, self.threads = items, threads or all_cores()
         self._spare = -len(items) % COLUMNS
         by_panel = np.pad(items, ((0, self._spare), (0, 0))).reshape(-1, COLUMNS, items.shape[1])
         self._panels = Buffers().empty((len(by_panel), items.shape[1], COLUMNS), items.dtype)
@@ -145,11 +151,13 @@ class Ranker:
         k: int,
         allowed: Array | None = None,
         threads: int | None = None,
+        bonus: Array = _NO_BONUS,
     ) -> tuple[Array, Array]:
+        """`bonus` is added to the scores. It has a row for each query, in whole panels."""
         n = len(queries)
         ids, best = np.empty((n, k), np.int64), np.empty((n, k), queries.dtype)
         offsets = self._everything if allowed is None else self._offsets(allowed)
-        arguments = self._panels, offsets, self._longest, masked.indptr, masked.indices, rows
+        arguments = self._panels, offsets, self._longest, masked.indptr, masked.indices, rows, bonus
         if n == 1:
             _rank(0, 1, queries, *arguments, ids, best)
         else:

@@ -1,0 +1,34 @@
+"""What is said in words of a run's metrics, on a terminal and in its report."""
+
+from collections.abc import Mapping
+
+from nlgcl_recbole.settings.schema import sign_of
+
+REFERENCE_TITLES = {
+    "popularity": "popularity",
+    "trending": "trending",
+    "item_filter": "item filter",
+}
+
+
+def lost_to(
+    ours: Mapping[str, float], references: Mapping[str, Mapping[str, float]], metric: str
+) -> list[str]:
+    """A sentence for each reference that beats us in `metric`, or else in our first one."""
+    name = metric.lower() if metric.lower() in ours else next(iter(ours))
+    return [
+        f"The simple reference {REFERENCE_TITLES[reference]!r} beats this model in {name}: "
+        f"{theirs[name]:.4f} against {ours[name]:.4f}."
+        for reference, theirs in references.items()
+        if sign_of(name) * (theirs[name] - ours[name]) > 0
+    ]
+
+
+def new_users(figures: Mapping[str, float]) -> list[str]:
+    if not figures:
+        return []
+    (_, count), (name, value), *_ = figures.items()
+    return [
+        f"The test is of returning users. {count:,} more were new, and get trending items, for a "
+        f"{name} of {value:.4f}."
+    ]

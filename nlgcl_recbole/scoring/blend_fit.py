@@ -1,0 +1,158 @@
+"""Building a blend, and fitting its weights to validation pairs."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nlgcl_recbole.scoring import links
+from nlgcl_recbole.scoring.blend import BlendScorer, Weights
+from nlgcl_recbole.scoring.evaluator import Evaluation, Evaluator, hits
+from nlgcl_recbole.scoring.past import Past
+from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
+
+# The fit's evaluator ranks at most this many users, this deep.
+MOST_USERS, CANDIDATES = 4000, 100
+_NEWTON_STEPS = 3
+# The pull toward the prior, in units of one user's evidence.
+_PULL = 1.0
+
+
+class Fit(NamedTuple):
+    weights: Weights
+    # For each group of signals, the share of the candidates' NDCG@10 that is lost without it.
+    contributions: dict[str, float]
+    # The share of the validation metric that the dot product keeps without the sparse terms.
+    dot_product_share: float
+
+
+def blend_of(
+    model: VectorScorer, past: Past, cooccurring: links.Neighbours, threads: int
+) -> BlendScorer:
+    """A blend with the prior's weights. `past` may hold pairs that the model never saw."""
+    users, has_vector = np.arange(len(model.user_vectors)), model.trained.has_item[:, None]
+    later = past.pairs if past.pairs.nnz > model.trained.matrix.nnz else None
+    item_vectors = np.where(has_vector, model.item_vectors, 0)
+    # Ridge links gain most on data with no times, and links by cosine on logs.
+    other = (
+        links.by_cosine(item_vectors, threads)
+        if past.is_timed
+        else links.by_ridge(past.pairs, threads)
+    )
+    return BlendScorer(
+        TrainingPairs(past.pairs, past.trend),
+        model.vectors_of(users, later),
+        item_vectors,
+        model.fold_in,
+        past=past,
+        links=links.stacked([cooccurring, other], past.popularity),
+        weights=_prior(past),
+        threads=threads,
+    )
+
+
+def _prior(past: Past) -> Weights:
+    """About the mean of what the benchmark sets chose. With few users, the fit stays near it."""
+    prior = Weights.zeros(past, kinds=2)
+    prior.model[:], prior.links[..., 0] = (0.6, 0.1), 0.7
+    prior.popularity[0] = 0.3
+    if past.is_timed:
+        prior.model[:], prior.history[:] = (0.2, 0.5), (-0.3, 0, 0.4)
+        prior.popularity[:], prior.links[..., 0] = (-0.3, 0.1, 0.9, 0, 0.3), 0.4
+    if past.repeats:
+        prior.own_items[:] = 1.5, 0, -0.2, 0, 1, 0.3, 0
+    return prior
+
+
+class Shortlists:
+    """The candidates of users who have a validation pair among them, with their signals."""
+
+    def __init__(self, blend: BlendScorer, ranking: Evaluation) -> None:
+        is_hit = hits(ranking.ranked, ranking.target)
+        kept = np.flatnonzero(is_hit.any(1) & blend.has_user[ranking.users])
+        self.is_hit, self.is_padding = is_hit[kept], ranking.ranked[kept] == 0
+        self.n_wanted = np.diff(ranking.target.indptr)[kept].clip(max=10)
+        users, items = ranking.users[kept], ranking.ranked[kept]
+        self.signals = blend.signals(users, items) if len(kept) else np.zeros(0)
+        # As in NDCG@10, a user with more pairs weighs each of them less.
+        wanted = (self.is_hit / self.n_wanted[:, None]).astype(np.float32)
+        self.wanted = wanted * np.float32(len(kept) / (wanted.sum() or 1))
+
+    def _scores(self, weights: np.ndarray) -> np.ndarray:
+        return np.where(self.is_padding, -1e9, self.signals @ weights.astype(np.float32))
+
+    def loss(self, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """`−Σ wanted · log softmax(scores)`, and the softmax."""
+        scores = self._scores(weights)
+        scores -= scores.max(1, keepdims=True)
+        totals = (chances := np.exp(scores)).sum(1, keepdims=True)
+        return -(self.wanted * (scores - np.log(totals))).sum(dtype=float), chances / totals
+
+    def derivatives(self, chances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        centred = (self.signals - chances[:, None] @ self.signals).reshape(chances.size, -1)
+        expected = (chances * self.wanted.sum(1, keepdims=True)).reshape(-1, 1)
+        return -self.wanted.ravel() @ centred, centred.T @ (expected * centred)
+
+    def improved(self, weights: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+            loss, chances = self.loss(weights)
+            return loss + _PULL * np.square(weights - prior).sum() / 2, chances
+
+        value, chances = objective(weights)
+        for _ in range(_NEWTON_STEPS):
+            gradient, hessian = self.derivatives(chances)
+            pulled = hessian + _PULL * np.eye(len(prior)), gradient + _PULL * (weights - prior)
+            step = np.linalg.solve(*pulled)
+            for length in (1, 0.5, 0.25, 0.1):
+                if (tried := objective(weights - length * step))[0] <= value:
+                    weights, (value, chances) = weights - length * step, tried
+                    break
+        return weights
+
+    def ndcg(self, weights: np.ndarray) -> float:
+        best = np.argsort(-self._scores(weights), axis=1)[:, :10]
+        gains = 1 / np.log2(np.arange(10) + 2)
+        found = np.take_along_axis(self.is_hit, best, 1) @ gains
+        return float((found / gains.cumsum()[self.n_wanted - 1]).sum())
+
+
+def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
+    """`sample` judges by `valid_metric` alone."""
+
+    def judged(weights: Weights, depth: int = 1) -> Evaluation:
+        return sample.deepened(depth).evaluate(replace(blend, weights=weights))
+
+    weights = prior = blend.weights
+    # With times, the prior is further from the best weights, and so are the first candidates.
+    for _ in range(2 if blend.past.is_timed else 1):
+        shortlists = Shortlists(blend, judged(weights, CANDIDATES))
+        if not len(shortlists.signals):
+            return Fit(prior, {}, 1.0)
+        weights = prior.shaped(shortlists.improved(weights.flat, prior.flat))
+    # A softmax fit can rank below the best single signal, so the metric has the last word.
+    options = [weights, *(_only(prior, choose) for choose in _SINGLE_SIGNALS)]
+    merits = [judged(option).merit for option in options]
+    weights, merit = options[np.argmax(merits)], max(merits)
+
+    whole, contributions = shortlists.ndcg(weights.flat), {}
+    for name, group in weights._asdict().items():
+        if group.size and whole:
+            without = weights._replace(**{name: 0 * group})
+            contributions[name] = 1 - shortlists.ndcg(without.flat) / whole
+    dense = judged(weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)).merit
+    return Fit(weights, contributions, dense / merit if merit else 1.0)
+
+
+def _only(like: Weights, choose: Callable[[Weights], np.ndarray]) -> Weights:
+    weights = like.shaped(0 * like.flat)
+    choose(weights)[:] = 1
+    return weights
+
+
+# The model; popularity, or the middle trend; and co-occurrence.
+_SINGLE_SIGNALS: tuple[Callable[[Weights], np.ndarray], ...] = (
+    lambda weights: weights.model[:1],
+    lambda weights: weights.popularity[len(weights.popularity) // 2 :][:1],
+    lambda weights: weights.links[0, :, 0],
+)

@@ -1,0 +1,142 @@
+"""What is known of users and items at one moment. `docs/blend.md` defines each signal."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import scipy.sparse as sp
+
+from nlgcl_recbole.data.interactions import Interactions
+
+# Ages and half-lives are in windows. A window is the time that this share of the events, the
+# latest ones, took.
+_WINDOW = 0.05
+_TREND_HALF_LIVES, _OWN_HALF_LIVES = (0.1, 0.5, 2, 8), (2, 8)
+# Added to a decayed count, so that an item with no recent pair still has a logarithm.
+_FLOOR = 0.3
+# The columns of `Past.entries`, which the decayed counts follow.
+_AGE, _PLACE = 0, 1
+
+
+class History(NamedTuple):
+    """Some users' items, as CSR rows, and the row of `Past.entries` for each."""
+
+    indptr: np.ndarray
+    items: np.ndarray
+    entries: np.ndarray
+
+    @property
+    def owners(self) -> np.ndarray:
+        return np.arange(len(self.indptr) - 1).repeat(np.diff(self.indptr))
+
+    def shares(self, is_timed: bool) -> np.ndarray:
+        """`[entries, ways]`: each item's share of its user, equally, by age and by place."""
+        ways, owners = [np.ones(len(self.items), np.float32)], self.owners
+        if is_timed:
+            ways += [1 / (1 + self.entries[:, _AGE]), (1 + self.entries[:, _PLACE] / 2) ** -1.5]
+        shares = [way / np.bincount(owners, way)[owners] for way in ways]
+        return np.stack(shares, 1, dtype=np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Past:
+    pairs: sp.csr_array
+    # For each pair: the age of its last event, how many of the user's pairs are later, and its
+    # events under each of two decays. With neither times nor repeats, there are no columns.
+    entries: np.ndarray
+    # For each item, its pairs under each decay. Without times, there are no columns.
+    trends: np.ndarray
+    # For each item, how many users took it again. It is empty unless repeats count.
+    repeaters: np.ndarray
+
+    @classmethod
+    def of_pairs(cls, pairs: sp.csr_array) -> Self:
+        entries, trends = (np.zeros((n, 0), np.float32) for n in (pairs.nnz, pairs.shape[1]))
+        return cls(pairs, entries, trends, np.zeros(0, np.float32))
+
+    @classmethod
+    def of(cls, events: Interactions, repeats: bool) -> Self:
+        pairs, n_items = events.matrix, events.matrix.shape[1]
+        if events.times is None and not repeats:
+            return cls.of_pairs(pairs)
+        ages = np.zeros(len(events)) if events.times is None else _ages(events.times)
+        keys = events.users << 32 | events.items
+        order = np.argsort(keys)
+        ages, items, keys = ages[order], events.items[order], keys[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=-1))
+        latest = np.minimum.reduceat(ages, starts)
+        counts = [np.add.reduceat(np.exp2(-ages / life), starts) for life in _OWN_HALF_LIVES]
+        entries = np.stack([latest, _places(pairs.indptr, latest), *counts], 1, dtype=np.float32)
+        repeaters = np.bincount(pairs.indices, np.diff(starts, append=len(keys)) > 1, n_items)
+        if not repeats:
+            ages, items, repeaters = np.maximum.reduceat(ages, starts), pairs.indices, repeaters[:0]
+        lives = () if events.times is None else _TREND_HALF_LIVES
+        trends = np.zeros((n_items, len(lives)), np.float32)
+        for column, life in enumerate(lives):
+            trends[:, column] = np.bincount(items, np.exp2(-ages / life), n_items)
+        return cls(pairs, entries, trends, repeaters.astype(np.float32))
+
+    @property
+    def is_timed(self) -> bool:
+        return self.trends.shape[1] > 0
+
+    @property
+    def repeats(self) -> bool:
+        return len(self.repeaters) > 0
+
+    @cached_property
+    def popularity(self) -> np.ndarray:
+        return np.bincount(self.pairs.indices, minlength=self.pairs.shape[1])
+
+    @property
+    def trend(self) -> np.ndarray:
+        """What a user with no history is ranked by. Popularity orders the items of long ago."""
+        return self.trends[:, 1] + 1e-6 * self.popularity if self.is_timed else self.popularity
+
+    @cached_property
+    def item_signals(self) -> np.ndarray:
+        """`[items, signals]`: the logarithms of popularity and of the trends, centred."""
+        logs = np.log(np.c_[self.popularity.clip(min=1), _FLOOR + self.trends])
+        return (logs - self.popularity @ logs / self.pairs.nnz).astype(np.float32)
+
+    def own_signals(self, history: History) -> np.ndarray:
+        """`[entries, signals]`: what says that a user will take one of their own items again."""
+        if not self.repeats:
+            return np.zeros((len(history.items), 0), np.float32)
+        items, (age, place, *counts) = history.items, history.entries.T
+        rate = np.log((self.repeaters[items] + 1) / (self.popularity[items] + 4))
+        of_pair = np.ones_like(age), np.log(0.1 + age), *np.log1p([place, *counts])
+        return np.stack([*of_pair, rate, self.item_signals[items, 0]], 1, dtype=np.float32)
+
+    def history(self, users: np.ndarray, fresh: sp.csr_array | None = None) -> History:
+        """`fresh` has a row of further items for each user, which count as taken just now."""
+        lows = self.pairs.indptr[users]
+        counts = self.pairs.indptr[users + 1] - lows
+        indptr = np.append(0, counts.cumsum(dtype=np.int64))
+        places = np.arange(indptr[-1]) + (lows - indptr[:-1]).repeat(counts)
+        items, entries = self.pairs.indices[places].astype(np.int32), self.entries[places]
+        if fresh is None or not fresh.nnz:
+            return History(indptr, items, entries)
+        added, now = np.diff(fresh.indptr), np.ones((fresh.nnz, entries.shape[1]), np.float32)
+        if entries.shape[1]:
+            entries[:, _PLACE] += added.repeat(counts)
+            now[:, _AGE], now[:, _PLACE] = 0, (added.repeat(added) - 1) / 2
+        at = indptr[1:].repeat(added)
+        items, entries = np.insert(items, at, fresh.indices), np.insert(entries, at, now, 0)
+        return History(indptr + fresh.indptr, items, entries)
+
+
+def _ages(times: np.ndarray) -> np.ndarray:
+    ages = (times.max() - times).astype(float)
+    return ages / (np.quantile(ages, _WINDOW) or _WINDOW * ages.max() or 1)
+
+
+def _places(indptr: np.ndarray, ages: np.ndarray) -> np.ndarray:
+    """Each pair's rank by age within its row, from 0. Pairs of one moment share their mean rank."""
+    rows = np.arange(len(indptr) - 1).repeat(np.diff(indptr))
+    order = np.lexsort((ages, rows))
+    starts = np.flatnonzero((np.diff(ages[order], prepend=-1) != 0) | np.diff(rows, prepend=-1))
+    sizes, places = np.diff(starts, append=len(ages)), np.empty(len(ages))
+    places[order] = (starts + (sizes - 1) / 2).repeat(sizes) - indptr[rows]
+    return places

@@ -11,17 +11,20 @@ from benchmarks import (
     baselines,
     commands,
     loading,
+    logs,
     racing,
     scale,
     searching,
     serving,
     speed,
 )
-from benchmarks.common import SETS, Bench
+from benchmarks.common import LOGS, SETS, Bench
 
 BENCHMARKS = {
     "speed": speed.speed,
     "contrast": speed.contrast,
+    "future": logs.future,
+    "future_rivals": logs.rivals,
     "accuracy": accuracy.defaults,
     "auto": accuracy.auto,
     "with_valid": accuracy.with_valid,
@@ -40,10 +43,12 @@ BENCHMARKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("splits", type=Path, help="a folder that holds each set's split")
+    parser.add_argument(
+        "splits", type=Path, help="a folder that holds each set's split, and each log's cut"
+    )
     parser.add_argument("names", nargs="*", help=f"of {', '.join(BENCHMARKS)}; all by default")
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--sets", type=lambda names: names.split(","), default=SETS)
+    parser.add_argument("--sets", type=lambda names: names.split(","), default=SETS + LOGS)
     parser.add_argument("--keep", type=Path, help="a folder for long runs and plots; it resumes")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(BENCHMARKS):

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from benchmarks.common import ML_100K, Bench, Figures, nlgcl
+from benchmarks.common import ML_100K, SETS, Bench, Figures, nlgcl
 
 SEEDS = (2020, 2021, 2022)
 # Their test files are those of the papers, which train on all the other pairs.
@@ -15,6 +15,8 @@ def summary(result: Figures) -> Figures:
     return {
         "valid ndcg@10": result["valid"]["ndcg@10"],
         **{f"test {name}": tested[name] for name in _METRICS},
+        **{f"model alone {name}": result["test_model_alone"][name] for name in _METRICS[::2]},
+        **{f"{n} {k}": m[k] for n, m in result["references"].items() for k in _METRICS[::2]},
         **{key: result[key] for key in ("best_epoch", "epochs", "steps", "step_seconds")},
         **{key: result[key] for key in ("wall", "peak_mib")},
     }
@@ -46,11 +48,13 @@ def _over_seeds(bench: Bench, sets: list[str], *flags: str) -> Figures:
 
 def defaults(bench: Bench) -> Figures:
     bench.warm_up()
-    return _over_seeds(bench, bench.sets) | {"ml-100k": summary(bench.train(ML_100K)[1])}
+    return _over_seeds(bench, [name for name in bench.sets if name in SETS]) | {
+        "ml-100k": summary(bench.train(ML_100K)[1])
+    }
 
 
 def auto(bench: Bench) -> Figures:
-    return _over_seeds(bench, bench.sets, "--auto")
+    return _over_seeds(bench, [name for name in bench.sets if name in SETS], "--auto")
 
 
 def with_valid(bench: Bench) -> Figures:

@@ -23,7 +23,16 @@ from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.properties import recbole_folder
 
 Figures = dict[str, Any]
-SETS = ("pinterest", "amazon-beauty", "ml-1m-r3", "yelp2018", "gowalla")
+SETS = (
+    "pinterest",
+    "amazon-beauty",
+    "ml-1m-r3",
+    "ml-1m-thin",
+    "amazon-book-part",
+    "yelp2018",
+    "gowalla",
+)
+LOGS = ("online-retail", "movietweetings-100k", "amazon-beauty-time", "foursquare-us")
 ML_100K = recbole_folder() / "dataset_example/ml-100k/ml-100k.inter"
 
 

@@ -16,7 +16,7 @@ _OURS = {
 
 
 def _our_point(bench: Bench, name: str, flags: str) -> Figures:
-    result = bench.train(bench.splits / name, *flags.split())[1]
+    result = bench.train(bench.splits / name, "--blend=false", *flags.split())[1]
     scores = {part: result[part]["ndcg@10"] for part in ("valid", "test")}
     times = {"seconds": result["seconds"]["train"], "command": result["wall"]}
     return scores | times | {"settings": flags}

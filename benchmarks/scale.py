@@ -18,7 +18,7 @@ SHAPES = {
 def _measure(bench: Bench, shape: tuple[int, int, int]) -> Figures:
     path = Path(bench.scratch, "planted.parquet")
     planted_pairs(*shape).to_parquet(path)
-    result = bench.train(path)[1]
+    result = bench.train(path, "--no-refit")[1]
     data, config = result["data"], resolve(result["config"])
     estimate = training_bytes(config, data["users"], data["items"], data["train"])
     return (

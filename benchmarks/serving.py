@@ -16,7 +16,7 @@ def serving(bench: Bench) -> Figures:
     """On pinterest. Our side includes building the table of ids; the peers return bare arrays."""
     from implicit.cpu.als import AlternatingLeastSquares
 
-    folder, _ = bench.train(bench.splits / "pinterest", "--epochs=4")
+    folder, _ = bench.train(bench.splits / "pinterest", "--epochs=4", "--blend=false")
     run = nl.load(folder, threads=bench.threads)
     users, items = run.user_vectors, run.item_vectors
     seen = sp.csr_matrix(run.recommender.masks["all"][1:, 1:], dtype=np.float32)

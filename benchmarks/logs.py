@@ -51,7 +51,7 @@ def future(bench: Bench) -> Figures:
 
 
 def _als(
-    past: pd.DataFrame, later: pd.DataFrame, repeats: bool, threads: int, **point: float
+    past: pd.DataFrame, later: pd.DataFrame, repeats: bool, threads: int, point: Figures
 ) -> float:
     from implicit.cpu.als import AlternatingLeastSquares
 
@@ -76,10 +76,13 @@ def _als(
 def _rivals(bench: Bench, folder: Path, flags: list[str]) -> Figures:
     """As the yardstick's rivals are, ALS is tuned on the last 5% of the past."""
     past, later = (yardstick.read(folder / f"{part}.csv") for part in ("past", "future"))
-    inner, options = yardstick.cut(past), (bool(flags), bench.threads)
+    repeats, threads = bool(flags), bench.threads
+    earlier, latest = yardstick.cut(past)
     points = (dict(zip(_ALS_GRID, values, strict=True)) for values in product(*_ALS_GRID.values()))
-    best = max(points, key=lambda point: _als(*inner, *options, **point))
-    als = {"ALS": _als(past, later, *options, **best)} | {f"ALS {k}": v for k, v in best.items()}
+    best = max(points, key=lambda point: _als(earlier, latest, repeats, threads, point))
+    als = {"ALS": _als(past, later, repeats, threads, best)} | {
+        f"ALS {k}": v for k, v in best.items()
+    }
     return bench.run_yardstick("rivals", folder, *flags) | als
 
 

@@ -8,7 +8,9 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import nlgcl_recbole as nl
-from helpers import clicks, command, cut_short, log, pairs_of, same_weights, write_atomic
+from helpers import clicks, command, cut_short, log, pairs_of, prepared, same_weights, write_atomic
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.scoring.past import Past
 
 BRIEF = {"epochs": 3, "embedding_size": 16, "show_progress": False}
 LOG, CUT, PAIR = log(), "2026-04-05", ["user_id", "item_id"]
@@ -145,6 +147,8 @@ def test_a_default_run_resumes_in_either_training(saves, monkeypatch):
     ("flags", "message"),
     [
         ("--split_at=soon", "Cannot read --split_at"),
+        ("--split_at=01/04/2026", "Cannot read --split_at"),
+        ("--split=future --rm_dup_inter=last", "even later ones"),
         ("--split_at=2030-01-01", "No event lies after"),
         ("--split_at=2026-01-02", "users return"),
         ("--split_at=2026-03-01 --split=time", "is for --split future"),
@@ -180,3 +184,45 @@ def test_repeats_need_no_times(data):
     run = nl.train(data, repeatable=True, refit=False, **BRIEF)
     assert pairs_of(run, "train") & pairs_of(run, "test")
     assert nl.evaluate(run) == pytest.approx(run.result["test"])
+
+
+@pytest.mark.parametrize("stray", [-(2**63) + 1, 2 * 10**18], ids=["long ago", "years ahead"])
+def test_one_stray_time_leaves_the_trends_as_they_were(stray):
+    (users, user_ids), (items, item_ids) = (pd.factorize(LOG[side]) for side in PAIR)
+    times = LOG.timestamp.to_numpy("M8[ns]").view(np.int64)
+    usual, odd = (
+        Past.of(Interactions(user_ids, item_ids, users + 1, items + 1, own), repeats=True).trends
+        for own in (times, np.r_[stray, times[1:]])
+    )
+    np.testing.assert_allclose(np.delete(odd, 1, 0), np.delete(usual, 1, 0), rtol=0.05, atol=0.01)
+
+
+@pytest.mark.parametrize("of", ["export", "user_id", "item_id"])
+def test_a_date_that_orders_no_events_is_left_out(of):
+    table = clicks()
+    days = pd.factorize(table.assign(export=0)[of])[0]
+    dated = table.assign(date=pd.Timestamp("2026-01-01") + pd.to_timedelta(days, "D"))
+    assert prepared(dated)[1].checksum == prepared(table)[1].checksum
+
+
+def test_the_fallback_does_not_hold_out_ties_by_the_order_of_the_file():
+    table = clicks().sort_values(PAIR).assign(date="2026-01-02")
+    table.loc[table.groupby("user_id").head(1).index, "date"] = "2026-01-01"
+    test = prepared(table)[1].test
+    held_out = {
+        (test.user_ids[u - 1], test.item_ids[i - 1])
+        for u, i in zip(test.users, test.items, strict=True)
+    }
+    assert len(held_out & pairs(table.groupby("user_id").tail(1))) < 0.3 * len(held_out)
+
+
+def test_an_item_that_is_taken_again_counts_under_repeats():
+    run = nl.train(LOG, repeats=True, refit=False, **BRIEF)
+    oldest = LOG[LOG.user_id == "u5"].item_id.iloc[0]
+    before, after = (
+        run.recommend(["u5"], allow=[oldest], history=h) for h in (None, {"u5": [oldest]})
+    )
+    assert after.score[0] != before.score[0]
+    past, user = run.model.past, np.array([run.users.index("u5") + 1])
+    old, new = past.history(user).entries, past.history(user, again=past.pairs[user]).entries
+    assert not new[:, :2].any() and np.allclose(new[:, 2:], old[:, 2:] + 1)

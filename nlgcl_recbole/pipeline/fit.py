@@ -42,7 +42,7 @@ def _validator(trainer: BaseTrainer, split: Split) -> Validator:
     valid, _ = questions(split.pairs, split.repeats, split.is_future)
     n_users, n_items = trainer.trained.matrix.shape
     if not (target := valid.target[:n_users, :n_items]).nnz:
-        raise UserError("Every item in the validation window is new. Use --split time instead.")
+        raise UserError("Every item in the validation window is new. Add --split random.")
     return trainer.validator(target, split.repeats)
 
 

@@ -1,14 +1,16 @@
 """From a data set's tables to its split."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.dataset import OUTSIDE_CORE, REPEATED, split_interactions, within_core
-from nlgcl_recbole.data.future import split_future
+from nlgcl_recbole.data.future import orders_events, split_future
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.loading import Loaded, load
 from nlgcl_recbole.data.split import Split
@@ -23,6 +25,8 @@ from nlgcl_recbole.training.isolation import isolated
 
 # With a larger share of repeated rows, the user is told of `--repeats`.
 _MANY_REPEATS = 0.2
+# A user who gives one of these has chosen how their data is split.
+_PROTOCOL_KEYS = "split", "split_at", "eval_args", "dataset", "rm_dup_inter"
 
 
 class Prepared(NamedTuple):
@@ -54,8 +58,7 @@ def prepare(
     is_legacy, is_whole = bool(begun and begun.is_legacy), len(source.tables) == 1
     if config.data.split == "future" and not is_whole:
         raise UserError("--split future cuts one table, and this data is split already.")
-    is_named = any(config.given.get(key) for key in ("split", "split_at", "eval_args", "dataset"))
-    is_open = is_whole and not is_named
+    is_open = is_whole and not any(map(config.given.get, _PROTOCOL_KEYS))
     if begun and is_open:
         config = config.changed(split=begun.split)
     with isolated(config.changed(device="cpu"), config.run.split_seed):
@@ -108,14 +111,23 @@ def _split(loaded: Loaded, settings: DataSettings) -> Split:
             raise UserError("The filters leave nothing to train on: lower min_interactions.")
         report.drop(OUTSIDE_CORE, dropped := len(events.distinct()) - len(core.distinct()))
         console.print(f"Dropped {dropped:,} rows: {OUTSIDE_CORE}")
-    split = split_future(events, settings, report.has_dates)
-    if split is None:
+    if not (settings.split_at or orders_events(events)):
+        console.print(
+            "The times are the same for all of a user's rows, or of an item's, so they are left "
+            "out and the split is random."
+        )
+        split = split_interactions(replace(core.renumbered(), times=None), settings)
+    elif future := split_future(events, settings, report.has_dates):
+        split = future
+    else:
         console.print(
             "Too few users return to judge the model on the end of the log, so each user's latest "
             "pairs are held out instead. That usually overstates accuracy."
         )
+        # Among equal times, the file's order must not decide what is held out.
+        shuffled = core.renumbered()[np.random.permutation(len(core))]
         by_user = settings.model_copy(update={"split": "time"}).expanded()
-        split = split_interactions(core.renumbered(), by_user)
+        split = split_interactions(shuffled, by_user)
     if len(core) < len(events) or sum(split.sizes.values()) < len(events.distinct()):
         # Whatever a k-core has kept out of a part, its user still knows.
         sides = {"user": (events.users, events.user_ids), "item": (events.items, events.item_ids)}

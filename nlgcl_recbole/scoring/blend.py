@@ -89,7 +89,9 @@ class BlendScorer(VectorScorer):
         known = self.basis[users] if recent is None else self.basis[users] + recent
         is_ranked = sp.diags_array(self.trained.has_item, dtype=bool, format="csr")
         fresh = (known > self.past.pairs[users]) @ is_ranked
-        return self.past.history(users, fresh.sorted_indices())
+        return self.past.history(
+            users, fresh.sorted_indices(), recent if self.past.repeats else None
+        )
 
     def _mean_direction(self, history: History, shares: np.ndarray) -> np.ndarray:
         shape = len(history.indptr) - 1, len(self.item_vectors)

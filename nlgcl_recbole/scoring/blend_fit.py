@@ -33,6 +33,7 @@ def blend_of(
     """A blend with the prior's weights. `past` may hold pairs that the model never saw."""
     users, has_vector = np.arange(len(model.user_vectors)), model.trained.has_item[:, None]
     later = past.pairs if past.pairs.nnz > model.trained.matrix.nnz else None
+    user_vectors = model.vectors_of(users, later)
     item_vectors = np.where(has_vector, model.item_vectors, 0)
     # Ridge links gain most on data with no times, and links by cosine on logs.
     other = (
@@ -40,9 +41,14 @@ def blend_of(
         if past.is_timed
         else links.by_ridge(past.pairs, threads)
     )
+    if later is not None:
+        # An item that the model never saw points where its users do, at the usual length.
+        length = np.median(np.linalg.norm(item_vectors[model.trained.has_item], axis=1))
+        folded = length * links.unit(later.T.astype(np.float32) @ links.unit(user_vectors))
+        item_vectors = np.where(has_vector, item_vectors, folded)
     return BlendScorer(
         TrainingPairs(past.pairs, past.trend),
-        model.vectors_of(users, later),
+        user_vectors,
         item_vectors,
         model.fold_in,
         past=past,

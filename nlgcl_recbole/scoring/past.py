@@ -15,6 +15,8 @@ _WINDOW = 0.05
 _TREND_HALF_LIVES, _OWN_HALF_LIVES = (0.1, 0.5, 2, 8), (2, 8)
 # Added to a decayed count, so that an item with no recent pair still has a logarithm.
 _FLOOR = 0.3
+# A row is a stray if it follows the last 1% of the events by this many times what the 4% took.
+_STRAY = 2
 # The columns of `Past.entries`, which the decayed counts follow.
 _AGE, _PLACE = 0, 1
 
@@ -109,13 +111,22 @@ class Past:
         of_pair = np.ones_like(age), np.log(0.1 + age), *np.log1p([place, *counts])
         return np.stack([*of_pair, rate, self.item_signals[items, 0]], 1, dtype=np.float32)
 
-    def history(self, users: np.ndarray, fresh: sp.csr_array | None = None) -> History:
-        """`fresh` has a row of further items for each user, which count as taken just now."""
+    def history(
+        self,
+        users: np.ndarray,
+        fresh: sp.csr_array | None = None,
+        again: sp.csr_array | None = None,
+    ) -> History:
+        """For each user, `fresh` marks further items and `again` own ones, taken just now."""
         lows = self.pairs.indptr[users]
         counts = self.pairs.indptr[users + 1] - lows
         indptr = np.append(0, counts.cumsum(dtype=np.int64))
         places = np.arange(indptr[-1]) + (lows - indptr[:-1]).repeat(counts)
         items, entries = self.pairs.indices[places].astype(np.int32), self.entries[places]
+        if again is not None and len(items):
+            is_again = again[np.arange(len(users)).repeat(counts), items]
+            entries[is_again, : _PLACE + 1] = 0
+            entries[is_again, _PLACE + 1 :] += 1
         if fresh is None or not fresh.nnz:
             return History(indptr, items, entries)
         added, now = np.diff(fresh.indptr), np.ones((fresh.nnz, entries.shape[1]), np.float32)
@@ -128,7 +139,10 @@ class Past:
 
 
 def _ages(times: np.ndarray) -> np.ndarray:
-    ages = (times.max() - times).astype(float)
+    """A few stray rows long after the rest do not move the present, and count as of it."""
+    times = times.astype(float)
+    early, late = np.quantile(times, [1 - _WINDOW, 0.99])
+    ages = (times[times <= late + _STRAY * (late - early)].max() - times).clip(min=0)
     return ages / (np.quantile(ages, _WINDOW) or _WINDOW * ages.max() or 1)
 
 

@@ -239,6 +239,11 @@ class DataSettings(TableSettings):
         keys: dict[str, Any] = {}
         if self.min_interactions is not None:
             keys |= dict.fromkeys(K_CORE_KEYS, f"[{self.min_interactions},inf)")
+        if self.rm_dup_inter and (self.repeats or self.split_at or self.split == "future"):
+            raise UserError(
+                "rm_dup_inter chooses among all the rows of a pair, even later ones, so it does "
+                "not go with --split future or --repeats."
+            )
         if self.split_at:
             if self.split not in (None, "future"):
                 raise UserError(f"--split_at is for --split future, not for --split {self.split}.")

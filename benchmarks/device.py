@@ -94,12 +94,12 @@ def _repeated(step: Callable[[], Any], device: str, deterministic: bool) -> Call
     return run
 
 
-def _step_seconds(data: Path, device: str, preset: str, reproducible: bool) -> Figures:
+def _step_seconds(data: Path, device: str, preset: str, backend: str | None) -> Figures:
     """Both sides sample on the device. The plain side never pays for deterministic kernels."""
-    with _training(data, device=device, preset=preset, reproducibility=False) as trainer:
+    with _training(data, device=device, preset=preset, backend=backend) as trainer:
         batches = Batches(trainer.model, trainer.train, trainer.settings)
         endless = chain.from_iterable(batches.epoch(0, number) for number in count())
-        calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, reproducible)}
+        calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, True)}
         if preset == "official":
             calls["plain"] = _repeated(_plain_step(trainer.model, endless), device, False)
         seconds = {name: total / _STEPS for name, total in race(3, **calls).items()}
@@ -112,9 +112,9 @@ def _step_seconds(data: Path, device: str, preset: str, reproducible: bool) -> F
 
 def steps(data: Path, device: str) -> Figures:
     return {
-        f"{preset}, reproducibility={on}": _step_seconds(data, device, preset, on)
+        f"{preset}, {backend or 'default'}": _step_seconds(data, device, preset, backend)
         for preset in ("official", "paper", "fast")
-        for on in (True, False)
+        for backend in (None, "torch")
     }
 
 

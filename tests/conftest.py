@@ -1,10 +1,16 @@
+import os
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
+
+if not torch.cuda.is_available():
+    # Triton then runs its kernels in NumPy. It reads this as it is imported.
+    os.environ["TRITON_INTERPRET"] = "1"
 
 settings.register_profile(
     "seeded",

@@ -15,6 +15,7 @@ from nlgcl_recbole.models import contrast_forms
 from nlgcl_recbole.models.registry import our_models
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.training import trainer as trainer_module
 from nlgcl_recbole.training.isolation import isolated
 from nlgcl_recbole.training.sampler import Batches
 
@@ -27,7 +28,7 @@ def device(request, monkeypatch):
     """Settings that take a GPU's path."""
     if request.param == "cpu":
         monkeypatch.setattr(devices, "is_cpu", lambda _: False)
-    return {"device": request.param, "backend": "torch"}
+    return {"device": request.param} | ({"backend": "torch"} if request.param == "cpu" else {})
 
 
 class NoCrossing(TorchFunctionMode):
@@ -85,8 +86,8 @@ def test_neither_sampling_nor_a_step_waits_for_the_device(device, settings):
     with isolated(config):
         trainer = build_trainer(config, split.train)
         batches = Batches(trainer.model, trainer.train, trainer.settings).epoch(0, 1)
-        # The first step sends the graph.
-        first = trainer.step(next(batches))
+        # The first step sends the graph, and the second is recorded.
+        first, _ = trainer.step(next(batches)), trainer.step(next(batches))
         with no_waiting(device):
             later = [trainer.step(batch) for batch in batches]
     assert len(later) > 2 and later[0].sum() != first.sum()
@@ -123,6 +124,36 @@ def test_an_epoch_holds_each_pair_once_with_an_unseen_negative(device, distribut
     assert sorted(zip(users, items, strict=True)) == sorted(zip(*seen.nonzero(), strict=True))
     assert not seen[users, others].any() and set(others) == set(range(1, seen.shape[1]))
     assert (first == again).all() and (first != second).mean() > 0.9
+
+
+@needs_gpu
+@pytest.mark.parametrize("backend", ["torch", "triton"])
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"preset": "paper"}, {"preset": "official"}, {"model": "LightGCN"}, {"model": "BPR"}],
+    ids=str,
+)
+def test_replayed_steps_on_cuda_end_as_launched_ones_do(backend, settings, monkeypatch):
+    settings = QUICK | settings | {"device": "cuda", "backend": backend, "train_batch_size": 300}
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    replayed = nl.train(clicks(), **settings)
+    monkeypatch.setattr(trainer_module, "Replay", lambda: trainer_module.backward)
+    launched = nl.train(clicks(), **settings)
+    assert len(replays) == replayed.result["steps"] - 2
+    tolerance = 0 if backend == "triton" else 1e-3
+    assert_close(replayed.model.weights, launched.model.weights, rtol=0, atol=tolerance)
+
+
+def test_a_subclass_or_a_new_form_is_not_replayed(monkeypatch):
+    config, split = prepared(clicks())
+    model = build_trainer(config, split.train).model
+    assert model.can_replay
+    with monkeypatch.context() as patch:
+        patch.setitem(contrast_forms.FORMS, "sampled", contrast_forms.ContrastForm)
+        assert not model.can_replay
+    model.__class__ = type("Mine", (nl.NLGCL,), {})
+    assert not model.can_replay
 
 
 def test_it_learns_as_well_as_on_a_cpu(device):

@@ -1,5 +1,7 @@
 """Each fast operation against its naive twin, in value and gradient."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -12,6 +14,7 @@ from torch.utils._pytree import tree_map
 
 import naive
 from helpers import needs_gpu
+from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Softmax
 from nlgcl_recbole.ops.numba import runtime
@@ -47,13 +50,19 @@ class OnCuda:
         return call
 
 
-@pytest.fixture(
-    params=["numba", "numba on 3 threads", "torch", pytest.param("cuda", marks=needs_gpu)]
-)
+ON_A_GPU = [pytest.param(f"{name} on cuda", marks=needs_gpu) for name in ("torch", "triton")]
+
+
+@pytest.fixture(params=["numba", "numba on 3 threads", "torch", "interpreted triton", *ON_A_GPU])
 def ops(request, monkeypatch):
     monkeypatch.setattr(runtime, "_WORTH_A_THREAD", 1)
-    if request.param == "cuda":
-        return OnCuda(TorchOps())
+    if "cuda" in request.param:
+        return OnCuda(load_backend(request.param.split()[0], torch.device("cuda"), 1, 0))
+    if "triton" in request.param:
+        if torch.cuda.is_available():
+            pytest.skip("a GPU runs the compiled kernels")
+        pytest.importorskip("triton")
+        return import_module("nlgcl_recbole.ops.triton.backend").TritonOps()
     return TorchOps() if request.param == "torch" else NumbaOps(1 + 2 * ("3" in request.param))
 
 

@@ -1,5 +1,10 @@
 """Choosing the back end of the fast operations."""
 
+import shutil
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
 import torch
 
 from nlgcl_recbole.errors import UserError
@@ -7,7 +12,21 @@ from nlgcl_recbole.ops.interface import Ops
 
 
 def backend_name(chosen: str | None, device: torch.device) -> str:
+    if device.type == "cuda":
+        return chosen or ("triton" if _runs_triton(device) else "torch")
     return chosen or ("numba" if device.type == "cpu" else "torch")
+
+
+def _runs_triton(device: torch.device) -> bool:
+    """Triton builds its launchers with a C compiler, against Python's headers."""
+    return bool(
+        device.type == "cuda"
+        and find_spec("triton")
+        and (shutil.which("gcc") or shutil.which("clang"))
+        and Path(sysconfig.get_path("include"), "Python.h").exists()
+        and torch.version.cuda
+        and torch.cuda.get_device_capability(device) >= (8, 0)
+    )
 
 
 def load_backend(name: str, device: torch.device, threads: int, width: int) -> Ops:
@@ -18,6 +37,15 @@ def load_backend(name: str, device: torch.device, threads: int, width: int) -> O
         from nlgcl_recbole.ops.numba.backend import NumbaOps
 
         return NumbaOps(threads)
+    if name == "triton":
+        if not _runs_triton(device):
+            raise UserError(
+                "The triton back end needs an NVIDIA GPU of compute capability 8 or more, Triton, "
+                "a C compiler and Python's headers. --backend torch needs none of them."
+            )
+        from nlgcl_recbole.ops.triton.backend import TritonOps
+
+        return TritonOps()
 
     from nlgcl_recbole.ops.torch.backend import TorchOps
 
@@ -29,7 +57,7 @@ def load_backend(name: str, device: torch.device, threads: int, width: int) -> O
 
         return TorchOps(LGConv(normalize=False))
     if name != "recbole_gnn":
-        raise UserError(f"Unknown backend {name!r}: the choices are numba, torch and recbole_gnn.")
+        raise UserError(f"Unknown backend {name!r}: choose numba, triton, torch or recbole_gnn.")
     try:
         from recbole_gnn.model.layers import LightGCNConv
     except ImportError as error:

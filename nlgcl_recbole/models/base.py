@@ -18,7 +18,7 @@ from torch.nn.functional import softplus
 from nlgcl_recbole.compat.repairs import repair_config
 from nlgcl_recbole.data.dataset import interactions_of
 from nlgcl_recbole.models.backends import backend_name, load_backend
-from nlgcl_recbole.models.batch import Batch, tally
+from nlgcl_recbole.models.batch import Batch, distinct
 from nlgcl_recbole.models.registry import spec_of
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
@@ -61,6 +61,9 @@ class GeneralGraphRecommender(GeneralRecommender):
     arrays_a_layer = 4
     # Whether torch's own dense operations take much of a step, and so deserve the threads.
     is_dense = False
+    # Whether a step on a GPU reads no value and runs the same operations each time. A subclass
+    # must say so again.
+    is_fixed = False
     # The buffers that `fit_readout` chooses, and the length of the lists that it needs.
     fitted_buffers: tuple[str, ...] = ()
     validation_depth = 1
@@ -106,6 +109,10 @@ class GeneralGraphRecommender(GeneralRecommender):
     @property
     def tables(self) -> tuple[Tensor, Tensor]:
         return self.user_embedding.weight, self.item_embedding.weight
+
+    @property
+    def can_replay(self) -> bool:
+        return vars(type(self)).get("is_fixed", False)
 
     @property
     def is_untrained(self) -> bool:
@@ -168,10 +175,13 @@ class GeneralGraphRecommender(GeneralRecommender):
         weight = self.settings.reg_weight if weight is None else weight
         if not weight:
             return table.new_zeros(())
-        rows = torch.arange(len(table), device=table.device)
-        row_squares = self.ops.pair_scores(table, rows, rows)
-        columns = (tally(ids, len(rows), len(rows)) for ids in batch[1:])
-        squares = torch.stack([(row_squares.index_select(0, ids) * n).sum() for ids, n in columns])
+        if devices.is_cpu(table.device):
+            rows = torch.arange(len(table))
+            of_rows, columns = self.ops.pair_scores(table, rows, rows), map(distinct, batch[1:])
+            squares = torch.stack([(of_rows.index_select(0, ids) * n).sum() for ids, n in columns])
+        else:
+            rows = torch.cat(batch[1:])
+            squares = self.ops.pair_scores(table, rows, rows).view(3, -1).sum(1)
         norms = squares / 2 if self.settings.require_pow else squares.sqrt()
         return weight * (norms.sum() / batch.size)
 

@@ -44,9 +44,11 @@ def tally(ids: Tensor, n_rows: int, most: int) -> tuple[Tensor, Tensor]:
     """
     if devices.is_cpu(ids.device):
         return distinct(ids)
-    counts = ids.new_zeros(n_rows).index_add_(0, ids, torch.ones_like(ids))
-    counts, present = counts.topk(min(len(ids), most, n_rows))
-    return present, counts
+    # Two short sorts take a fraction of the launches of `index_add_` and `topk`.
+    every = torch.arange(n_rows + 1, dtype=torch.int32, device=ids.device)
+    counts = torch.searchsorted(ids.int().sort().values, every).diff()
+    present = (counts == 0).byte().argsort(stable=True)[: min(len(ids), most)]
+    return present, counts.index_select(0, present)
 
 
 def draw(pool: Tensor, n_anchors: int, n_candidates: int, anchors_per_draw: int) -> Tensor:

@@ -71,6 +71,8 @@ class ContrastForm:
 
     def candidates(self, pool: Tensor, n_anchors: int) -> tuple[Tensor, Tensor | None]:
         """A row of candidates for each run of anchors, and how often each one counts."""
+        if not devices.is_cpu(pool.device) and len(pool) <= self.n_rows:
+            return pool[None], None
         ids, counts = tally(pool, self.n_rows, self.n_rows)
         return ids[None], counts[None]
 
@@ -144,3 +146,7 @@ class Official(ContrastForm):
 
     def loss(self, ops: Ops, lower: Tensor, upper: Tensor) -> Tensor:
         return super().loss(ops, upper, lower)
+
+
+# On a GPU these read no value, so that their steps can be recorded and replayed.
+FIXED_FORMS = Exact, Sampled, Official

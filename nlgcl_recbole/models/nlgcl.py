@@ -6,7 +6,7 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 
 from nlgcl_recbole.models.base import StepMemory, bpr
-from nlgcl_recbole.models.contrast_forms import FORMS
+from nlgcl_recbole.models.contrast_forms import FIXED_FORMS, FORMS
 from nlgcl_recbole.models.mix import LayerMixRecommender
 from nlgcl_recbole.models.nlgcl_settings import NLGCLSettings
 
@@ -24,6 +24,7 @@ class NLGCL(LayerMixRecommender):
 
     settings: NLGCLSettings
     loss_settings = "smooth_start", "reg_weight", "cl_temp and cl_reg"
+    is_fixed = True
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
         settings, form = self.settings, FORMS[self.settings.nl_form]
@@ -38,6 +39,10 @@ class NLGCL(LayerMixRecommender):
             for lower, upper in pairwise(layers[settings.nl_offset :][: settings.groups + 1]):
                 contrast = contrast + terms.loss(self.ops, lower, upper)
         return ranking, penalty, contrast
+
+    @property
+    def can_replay(self) -> bool:
+        return super().can_replay and FORMS[self.settings.nl_form] in FIXED_FORMS
 
     @classmethod
     def step_memory(cls, settings: NLGCLSettings) -> StepMemory:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.ranking import Ranker
@@ -45,6 +46,12 @@ class Softmax(NamedTuple):
     @property
     def run_length(self) -> int:
         return max(1, -(-len(self.anchors) // len(self.candidates)))
+
+    def runs(self) -> tuple[Tensor, Tensor]:
+        """The anchors and their weights, a row a run. Anchors of weight 0 fill the last one."""
+        spare = 0, -len(self.anchors) % self.run_length
+        anchors, weights = (pad(part, spare).view(-1, self.run_length) for part in self[:2])
+        return anchors, weights
 
 
 class AdamStep(NamedTuple):

@@ -117,7 +117,7 @@ def _as_begun(config: RunConfig, plan: Plan) -> RunConfig:
     """The run's training settings, where none is given now: defaults change between releases."""
     if plan.config["model"] != config.run.model:
         return config
-    keys = {"blend", *vars(config.training), *vars(config.model)} - config.given.keys()
+    keys = {"blend", "backend", *vars(config.training), *vars(config.model)} - config.given.keys()
     kept = {key: value for key, value in plan.config.items() if key in keys}
     return config.changed(**kept, threads=config.run.threads or plan.config["threads"])
 

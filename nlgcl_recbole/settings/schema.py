@@ -164,7 +164,7 @@ class RunSettings(Checked):
     device: Annotated[str, Field(pattern=r"^(cpu|cuda|mps|xpu)(:\d+)?$")] | None
     use_gpu: bool
     gpu_id: Annotated[str, Field(pattern=r"^\d*$")]
-    backend: Literal["numba", "torch", "recbole_gnn"] | None
+    backend: Literal["numba", "triton", "torch", "recbole_gnn"] | None
     blend: bool
 
 

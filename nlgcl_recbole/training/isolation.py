@@ -42,4 +42,8 @@ def isolated(config: RunConfig, seed: int | None = None) -> Iterator[None]:
         if is_loose and run.reproducibility and not torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(True, warn_only=True)
             stack.callback(torch.use_deterministic_algorithms, False)
+            # It would also fill every new array, which only helps to find bugs.
+            fills = torch.utils.deterministic, "fill_uninitialized_memory"
+            stack.callback(setattr, *fills, getattr(*fills))
+            setattr(*fills, False)
         yield

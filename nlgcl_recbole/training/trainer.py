@@ -22,6 +22,7 @@ from nlgcl_recbole.training.initialisation import add_smooth_start
 from nlgcl_recbole.training.isolation import torch_threads
 from nlgcl_recbole.training.optimiser import WeightAverage, build_optimiser
 from nlgcl_recbole.training.progress import TrainingProgress
+from nlgcl_recbole.training.replay import Replay, backward
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.stopping import DivergenceGuard
 
@@ -45,6 +46,8 @@ class Trainer(BaseTrainer):
         self.average = WeightAverage(model, settings.average_decay)
         self.guard = DivergenceGuard(settings.learning_rate, model.loss_settings)
         self.best = self.weights()
+        is_replayed = model.device.type == "cuda" and model.can_replay
+        self._backward = Replay() if is_replayed else backward
 
     @torch.no_grad()
     def scorer(self, folds_in: bool = False) -> VectorScorer:
@@ -114,14 +117,13 @@ class Trainer(BaseTrainer):
     def step(self, interaction: Interaction) -> Tensor:
         """One update, and the parts of its loss."""
         model, clipping = self.model, self.settings.clip_grad_norm
-        parts = torch.stack(model.calculate_loss(interaction))
-        parts.sum().backward()
+        parts = self._backward(model, interaction)
         if clipping:
             torch.nn.utils.clip_grad_norm_(model.parameters(), **clipping.model_dump())
         self.optimiser.step()
         model.zero_grad()
         self.average.update()
-        return parts.detach()
+        return parts
 
     def _train_epoch(self, batches: Batches, progress: TrainingProgress) -> float:
         left = self._steps_left(len(batches))

@@ -16,6 +16,7 @@ class BPR(GeneralGraphRecommender):
     """
 
     initialise = staticmethod(nn.init.xavier_normal_)
+    is_fixed = True
 
     def readout(self) -> Tensor:
         return torch.cat(self.tables)

@@ -12,6 +12,8 @@ class LightGCN(GeneralGraphRecommender):
     Eˡ = Â Eˡ⁻¹        Z = mean(E⁰, …, Eᴸ)        loss = BPR_mean + reg_weight · REG(E⁰)
     """
 
+    is_fixed = True
+
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
         batch = self.batch(interaction)
         layers, final = self.propagate(batch.nodes)

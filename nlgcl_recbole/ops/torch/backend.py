@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import normalize
 
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
@@ -44,8 +44,11 @@ class TorchOps:
         # An edge list makes a message for each edge; a CSR product does not.
         placed = (torch.from_numpy(a).to(device).long() for a in (graph.indptr, graph.indices))
         indptr, indices = graph.cached(("csr", device), lambda: list(placed))
+        return self._csr_product(indptr, indices, weights.detach(), x)
+
+    def _csr_product(self, indptr: Tensor, indices: Tensor, weights: Tensor, x: Tensor) -> Tensor:
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR is in beta"
-            matrix = torch.sparse_csr_tensor(indptr, indices, weights.detach(), [graph.n_nodes] * 2)
+            matrix = torch.sparse_csr_tensor(indptr, indices, weights, [len(x)] * 2)
         return matrix @ x
 
     def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -165,10 +168,7 @@ def _log_partitions(x: Tensor, y: Tensor, softmaxes: Sequence[Softmax]) -> Seque
     value, x_grad, y_grad = x.new_zeros(()), torch.zeros_like(x), torch.zeros_like(y)
     for softmax in softmaxes:
         run, tile = softmax.run_length, _tile_rows(softmax.candidates.shape[1], x.device)
-        # Anchors of weight 0 fill the last run, so that many runs go in one batched product.
-        spare = 0, -len(softmax.anchors) % run
-        anchors, weights = (pad(part, spare).view(-1, run) for part in softmax[:2])
-        runs = max(1, tile // run)
+        (anchors, weights), runs = softmax.runs(), max(1, tile // run)
         for first in range(0, len(anchors), runs):
             block = slice(first, min(first + runs, len(anchors)))
             chosen = softmax.candidates[block]

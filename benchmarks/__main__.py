@@ -34,6 +34,7 @@ BENCHMARKS = {
     "serving": serving.serving,
     "fold_in": serving.fold_in,
     "scale": scale.scale,
+    "giants": scale.giants,
     "presets": accuracy.presets,
     "baseline_steps": baselines.steps,
     "published": baselines.published,

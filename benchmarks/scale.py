@@ -1,6 +1,11 @@
 """The default command on synthetic graphs: how a step's time and the peak grow."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 from benchmarks.accuracy import summary
 from benchmarks.common import Bench, Figures, planted_pairs
@@ -15,10 +20,18 @@ SHAPES = {
 }
 
 
-def _measure(bench: Bench, shape: tuple[int, int, int]) -> Figures:
+def _with_a_giant(side: str) -> pd.DataFrame:
+    """A small graph, and one more user or item. Each of its 1.3 million partners has no other pair,
+    unless it is in that graph."""
+    other = "item_id" if side == "user_id" else "user_id"
+    giant = pd.DataFrame({other: np.arange(1_300_000), side: -1})
+    return pd.concat([planted_pairs(300_000, 10_000, 10_000), giant])
+
+
+def _measure(bench: Bench, make: Callable[[], pd.DataFrame], *flags: str) -> Figures:
     path = Path(bench.scratch, "planted.parquet")
-    planted_pairs(*shape).to_parquet(path)
-    result = bench.train(path, "--no-refit")[1]
+    make().to_parquet(path)
+    result = bench.train(path, "--no-refit", *flags)[1]
     data, config = result["data"], resolve(result["config"])
     estimate = training_bytes(config, data["users"], data["items"], data["train"])
     return (
@@ -31,4 +44,16 @@ def _measure(bench: Bench, shape: tuple[int, int, int]) -> Figures:
 
 def scale(bench: Bench) -> Figures:
     bench.warm_up()
-    return {name: bench.kept(name, _measure, bench, shape) for name, shape in SHAPES.items()}
+    return {
+        name: bench.kept(name, _measure, bench, partial(planted_pairs, *shape))
+        for name, shape in SHAPES.items()
+    }
+
+
+def giants(bench: Bench) -> Figures:
+    """The blend's time, after one epoch."""
+    bench.warm_up()
+    return {
+        name: bench.kept(name, _measure, bench, partial(_with_a_giant, f"{name}_id"), "--epochs=1")
+        for name in ("user", "item")
+    }

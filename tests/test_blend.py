@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,9 @@ from pandas.testing import assert_frame_equal
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, log, pairs_of, python, same_weights
 from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.ops.numba.links import Histories, sparse_terms
 from nlgcl_recbole.scoring import blend_fit, links
+from nlgcl_recbole.scoring.evaluator import Evaluation, hits
 from nlgcl_recbole.scoring.past import Past
 from nlgcl_recbole.scoring.protocol import Question
 from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
@@ -40,7 +43,7 @@ def random_blend(seed, is_timed, repeats):
     rng, past = np.random.default_rng(seed), Past.of(events(seed, is_timed), repeats)
     tables = (rng.normal(size=(n, 5)).astype("f") for n in (N_USERS, N_ITEMS, N_ITEMS))
     model = VectorScorer(TrainingPairs(past.pairs), *tables)
-    blend = blend_fit.blend_of(model, past, links.by_cooccurrence(past.pairs, 1), 2)
+    blend = blend_fit.blend_of(model, past, links.by_cooccurrence(past, 1), 2)
     return replace(blend, weights=blend.weights.shaped(rng.normal(size=len(blend.weights.flat))))
 
 
@@ -58,16 +61,79 @@ def assert_keeps_the_largest(found, whole):
     assert_allclose(-np.sort(-abs(found[1]), 1), wanted, rtol=2e-3, atol=1e-6)
 
 
-@given(seeds)
-def test_links_are_the_largest_entries_of_their_dense_matrices(seed):
+def random_past(seed):
     seen = np.random.default_rng(seed).random((N_USERS, N_ITEMS)) < 0.05 + seed % 3 / 6
     seen[0] = seen[:, 0] = False
-    of_users, of_items = seen.sum(1).clip(min=1), seen.sum(0)
-    normalised = seen / np.sqrt(np.outer(of_users, of_items.clip(min=1)))
-    pairs = sp.csr_array(seen)
-    assert_keeps_the_largest(links.by_cooccurrence(pairs, 2), normalised.T @ normalised)
-    inverse = np.linalg.inv(seen.T * of_users**-0.3 @ seen + np.diag(50 + 0.5 * of_items))
-    assert_keeps_the_largest(links.by_ridge(pairs, 2), -inverse / np.diag(inverse))
+    return seen, Past.of_pairs(sp.csr_array(seen))
+
+
+def ridge_system(seen):
+    return seen.T * seen.sum(1).clip(min=1) ** -0.5 @ seen + np.diag(10 + 0.1 * seen.sum(0))
+
+
+@given(seeds)
+def test_links_are_the_largest_entries_of_their_dense_matrices(seed):
+    seen, past = random_past(seed)
+    normalised = seen / np.sqrt(np.outer(seen.sum(1), seen.sum(0)).clip(min=1))
+    assert_keeps_the_largest(links.by_cooccurrence(past, 2), normalised.T @ normalised)
+    inverse = np.linalg.inv(ridge_system(seen))
+    assert_keeps_the_largest(links.by_ridge(past, 2), -inverse / np.diag(inverse))
+
+
+@given(seeds)
+def test_with_times_links_lead_to_what_was_taken_lately(seed):
+    past = Past.of(events(seed, True), False)
+    seen, fresh = past.pairs.toarray(), np.zeros(past.pairs.shape)
+    fresh[seen] = 2 ** (-past.entries[:, 0] / 2)
+    sums = seen.T / seen.sum(1).clip(min=1) @ fresh
+    wanted = sums / np.sqrt(np.outer(seen.sum(0).clip(min=1), 1 + fresh.sum(0)))
+    assert_keeps_the_largest(links.by_cooccurrence(past, 2), wanted)
+
+
+@given(seeds)
+def test_in_a_large_catalogue_each_item_is_regressed_on_its_neighbours(seed):
+    seen, past = random_past(seed)
+    with patch.object(links, "_EXACT_RIDGE_ITEMS", 0), patch.object(links, "N_LINKS", 70):
+        items, weights = links.by_ridge(past, 2)
+    system, solved, unexplained = ridge_system(seen), np.zeros(items.shape), np.zeros(N_ITEMS)
+    for item, near in enumerate(items):
+        near = near[near > 0]
+        assert len(near) == min(70, np.count_nonzero(system[item]) - 1)
+        matrix, right, own = system[near][:, near], system[item, near], np.zeros(len(near))
+        for _ in range(5):
+            own += np.linalg.solve(np.tril(matrix), right - matrix @ own)
+        # Five sweeps of Gauss-Seidel come near the solution.
+        assert np.linalg.norm(right - matrix @ own) <= 0.05 * np.linalg.norm(right)
+        solved[item, : len(near)], unexplained[item] = own, system[item, item] - own @ right
+    assert_allclose(weights, solved * unexplained[items] / unexplained[:, None], atol=1e-5)
+
+
+@pytest.mark.parametrize("exact_items", [3000, 1500])
+def test_cosine_links_are_the_nearest_vectors_or_in_a_large_catalogue_nearly_so(
+    exact_items, monkeypatch
+):
+    monkeypatch.setattr(links, "_EXACT_COSINE_ITEMS", exact_items)
+    monkeypatch.setattr(links, "_ITEMS_A_CLUSTER", 50)
+    vectors = np.random.default_rng(0).normal(size=(3000, 4)).astype("f")
+    vectors[::7] = 0
+    whole = (links.unit(vectors) @ links.unit(vectors).T).clip(min=0) ** 3
+    np.fill_diagonal(whole, 0)
+    items, weights = links.by_cosine(vectors, 3, 2)
+    assert_allclose(weights, np.take_along_axis(whole, items, 1), atol=1e-5)
+    share = weights.sum() / np.sort(whole, 1)[:, -links.N_LINKS :].sum()
+    assert share == pytest.approx(1, abs=1e-5 if exact_items == 3000 else 0.02)
+
+
+def test_a_users_terms_are_the_same_bits_in_a_catalogue_of_any_size():
+    blend, rows = random_blend(0, True, False), []
+    history = blend.past.history(np.arange(N_USERS))
+    weighed = Histories(history.indptr, history.items, history.shares(True))
+    for width in (N_ITEMS, 100_000):
+        rows.append(np.empty((N_USERS, width), "f"))
+        own = np.zeros(len(history.items), "f")
+        sparse_terms(weighed, blend.links, own, blend.weights.links, rows[-1])
+    assert rows[0].any() and not rows[1][:, N_ITEMS:].any()
+    assert_array_equal(rows[0], rows[1][:, :N_ITEMS])
 
 
 def naive_scores(blend, rows, repeats):
@@ -76,16 +142,18 @@ def naive_scores(blend, rows, repeats):
     is_timed = "times" in table
     ages = table.times.max() - table.times if is_timed else 0.0 * table.users
     table["age"] = ages / (ages.quantile(0.05) or 0.05 * ages.max() or 1)
-    firsts = table.groupby(["users", "items"]).age.agg(["max", "size"]).reset_index()
+    firsts = table.groupby(["users", "items"]).age.agg(["min", "max", "size"]).reset_index()
     count = np.bincount(firsts["items"], minlength=N_ITEMS)
     rate = (np.bincount(firsts["items"], firsts["size"] > 1, N_ITEMS) + 1) / (count + 4)
     dated = (table["items"], table.age) if repeats else (firsts["items"], firsts["max"])
     trends = [0.3 + np.bincount(dated[0], 2 ** (-dated[1] / h), N_ITEMS) for h in (0.1, 0.5, 2, 8)]
-    logs = np.log([count.clip(min=1), *trends * is_timed]).T
+    item_age = firsts.groupby("items")["min"].max().reindex(range(N_ITEMS), fill_value=0)
+    logs = np.log([count.clip(min=1), *[*trends, 0.1 + item_age] * is_timed]).T
     logs -= count @ logs / count.sum()
+    logs = np.c_[logs, logs[:, 2] ** 2 / 4] if is_timed else logs
     z, directions = blend.item_vectors, links.unit(blend.item_vectors)
     compared = directions if is_timed else z / np.sqrt(count @ (z**2).sum(1) / count.sum())
-    kinds = [dense(*(side[:, kind] for side in blend.links)) for kind in range(2)]
+    kinds = [dense(*(side[:, kind] for side in blend.links)) for kind in range(3 - is_timed)]
 
     scores = {}
     for user, own in table.groupby("users"):
@@ -98,7 +166,8 @@ def naive_scores(blend, rows, repeats):
             score += weights.history[way] * 5 * compared @ (shares @ directions[items])
             for kind, matrix in enumerate(kinds):
                 x = shares @ matrix[items]
-                score += weights.links[kind, way] @ [np.sqrt(x.clip(min=0)), x]
+                size = x.clip(min=0)
+                score += weights.links[kind, way] @ [np.sqrt(size), x, size / (size + 0.01)]
         if repeats:
             counts = [(2 ** (-own.age / h)).groupby(own["items"]).sum() for h in (2, 8)]
             of_pair = [0 * age + 1, np.log(0.1 + age), *np.log1p([place, *counts])]
@@ -160,6 +229,13 @@ def test_the_fit_has_the_gradient_and_the_curvature_of_its_objective(seed):
     assert_allclose(hessian, torch.autograd.functional.hessian(loss, at), atol=1e-3)
 
 
+@given(seeds)
+def test_hits_mark_the_ranked_items_that_are_wanted(seed):
+    seen, past = random_past(seed)
+    ranked = np.random.default_rng(seed).integers(N_ITEMS, size=(N_USERS, 9))
+    assert_array_equal(hits(ranked, past.pairs), np.take_along_axis(seen, ranked, 1))
+
+
 def test_the_blend_leaves_the_model_alone_and_a_trial_equals_it(trials_here):
     blended, alone = (nl.train(clicks(), blend=on, **QUICK) for on in (True, False))
     assert same_weights(blended, alone) and not alone.result["blend"]
@@ -176,6 +252,29 @@ def test_on_data_with_no_pattern_but_popularity_the_blend_keeps_up_with_it():
     result = nl.train(thin, **QUICK).result
     popular = result["references"]["popularity"]["ndcg@10"]
     assert result["test"]["ndcg@10"] > 0.97 * popular > result["test_model_alone"]["ndcg@10"]
+
+
+@pytest.mark.parametrize(("lead", "trust"), [(-0.01, 0), (0.05, 0.25), (0.1, 1), (0.3, 1)])
+def test_a_lead_over_popularity_is_trusted_from_two_standard_errors(lead, trust):
+    def judged(values):
+        return Evaluation({"ndcg@10": values.mean()}, {"ndcg@10": values}, *[None] * 5)
+
+    # The standard error of these hundred differences is 0.05.
+    differences = lead + np.tile([0.5, -0.5], 50)
+    assert blend_fit._trust(judged(differences), judged(np.zeros(100))) == pytest.approx(trust)
+
+
+def test_a_refit_on_a_log_also_learns_from_the_test_window_and_no_tested_model_does():
+    settings = QUICK | {"split": "future"}
+    refitted = nl.train(log(), refit=True, **settings)
+    summary = refitted.result["blend"]
+    assert summary["refit_weights"] != summary["weights"]
+    assert_allclose(refitted.model.scorer.weights.flat, summary["refit_weights"], rtol=1e-6)
+    for stage in ({"refit": False}, {"with_valid": True}):
+        run = nl.train(log(), **settings | stage)
+        assert "refit_weights" not in run.result["blend"]
+        assert run.result["test"] == refitted.result["test"]
+        assert_allclose(run.model.scorer.weights.flat, summary["weights"], rtol=1e-6)
 
 
 def test_the_references_are_popularity_and_an_item_filter_on_the_same_pairs():

@@ -45,8 +45,14 @@ def test_an_own_log_is_judged_on_its_last_events_and_then_learnt_whole(default_r
     assert pairs_of(tested, "valid") == pairs(past) - pairs(earlier)
     assert pairs_of(tested, "test") == pairs(LOG) - pairs(past)
     assert pairs_of(default_run, "train") == pairs(LOG)
-    assert result["test"]["ndcg@10"] > 1.03 * result["test_model_alone"]["ndcg@10"]
     assert result["test"]["ndcg@10"] > result["references"]["trending"]["ndcg@10"]
+
+
+def test_the_example_log_is_split_in_time_and_its_blend_is_well_ahead_of_the_model():
+    result = nl.train(Path(__file__).parents[1] / "examples/clicks.csv", show_progress=False).result
+    assert (result["config"]["split"], result["refit"]) == ("future", True)
+    simpler = result["test_model_alone"], result["references"]["trending"]
+    assert all(result["test"]["ndcg@10"] > 1.3 * metrics["ndcg@10"] for metrics in simpler)
 
 
 def test_evaluate_takes_the_held_out_model_and_says_so(default_run):

@@ -1,6 +1,8 @@
 """The stage after training: the scorer that a run serves, and the references beside it."""
 
+import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,56 +12,91 @@ from nlgcl_recbole.scoring import blend_fit
 from nlgcl_recbole.scoring.blend import BlendScorer
 from nlgcl_recbole.scoring.links import Neighbours, by_cooccurrence
 from nlgcl_recbole.scoring.past import Past
-from nlgcl_recbole.scoring.protocol import SPARE_RANKS, questions
+from nlgcl_recbole.scoring.protocol import SPARE_RANKS, Question, questions
 from nlgcl_recbole.scoring.references import references
 from nlgcl_recbole.scoring.scorer import TrainingPairs
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.store.result import BlendSummary, FitResult
 
 
+class _Signals(NamedTuple):
+    """What is known when a part of the split begins."""
+
+    past: Past
+    cooccurring: Neighbours
+    blend: BlendScorer | None
+
+    def weighed(self, flat: list[float]) -> "_Signals":
+        assert self.blend
+        weights = self.blend.weights.shaped(np.array(flat))
+        return self._replace(blend=replace(self.blend, weights=weights))
+
+
 def served(
-    result: FitResult, config: RunConfig, split: Split, earlier: BlendSummary | None
+    result: FitResult, config: RunConfig, split: Split, earlier: BlendSummary | None, refits: bool
 ) -> FitResult:
-    """From a result of the model alone. A second training keeps the `earlier` blend's weights."""
-    settings, threads, model = config.training, config.run.threads or 1, result.scorer
+    """From a result of the model alone. A second training takes its weights from `earlier`."""
+    began, threads, model = time.perf_counter(), config.run.threads or 1, result.scorer
     if config.run.blend and not model:
         raise UserError(f"{config.run.model} has no user and item vectors, and so no blend.")
 
-    def as_of(n_parts: int) -> tuple[Past, Neighbours, BlendScorer | None]:
+    def as_of(n_parts: int) -> _Signals:
         past = Past.of(split.past(n_parts), split.repeats)
-        cooccurring = by_cooccurrence(past.pairs, threads)
+        cooccurring = by_cooccurrence(past, threads)
         if not (model and config.run.blend):
-            return past, cooccurring, None
-        return past, cooccurring, blend_fit.blend_of(model, past, cooccurring, threads)
+            return _Signals(past, cooccurring, None)
+        return _Signals(past, cooccurring, blend_fit.blend_of(model, past, cooccurring, threads))
+
+    def fitted(blend: BlendScorer, question: Question) -> blend_fit.Fit:
+        sample = question.validator(config.training, blend_fit.MOST_USERS)
+        return blend_fit.fit_weights(blend, sample)
 
     valid, test = questions(split.pairs, split.repeats, split.is_future)
-    past, cooccurring, blend = as_of(1)
-    summary, validated = earlier, None
-    if blend and valid.target.nnz:
-        sample = valid.validator(settings, blend_fit.MOST_USERS)
-        weights, gains, share = blend_fit.fit_weights(blend, sample)
-        summary = {
-            "weights": weights.flat.tolist(),
-            "contributions": gains,
-            "dot_product_share": share,
-        }
-        validator = valid.evaluator(settings, max(settings.topk) + SPARE_RANKS)
-        validated = validator.evaluate(replace(blend, weights=weights))
-        result = replace(result, valid=validated.metrics)
-    if split.is_future and len(split.valid):
-        # When the test window begins, the signals know the validation window, as they would in use.
-        (past, cooccurring, blend), validated = as_of(2), None
-    if blend:
-        summary = summary or BlendSummary(weights=blend.weights.flat.tolist())
-        blend = replace(blend, weights=blend.weights.shaped(np.array(summary["weights"])))
+    first, summary = as_of(1), earlier
+    # When the test window begins, the signals know the validation window, as they would in use.
+    last = as_of(2) if split.is_future and len(split.valid) else first
+    if first.blend and last.blend:
+        summary = earlier or BlendSummary(weights=first.blend.weights.flat.tolist())
+        if valid.target.nnz:
+            weights, gains, share = fitted(first.blend, valid)
+            summary = BlendSummary(
+                weights=weights.flat.tolist(), contributions=gains, dot_product_share=share
+            )
+        if refits and split.is_future and test.target.nnz:
+            # No figure judges the refitted model, so the latest window may teach its blend too.
+            latest = fitted(last.blend, test).weights.flat
+            summary["refit_weights"] = ((latest + summary["weights"]) / 2).tolist()
+        chosen = (earlier or {}).get("refit_weights", summary["weights"])
+        first, last = first.weighed(chosen), last.weighed(chosen)
+    if last.blend:
+        model = last.blend.portable()
     elif model:
-        model = replace(model, trained=TrainingPairs(model.trained.matrix, past.trend))
+        model = replace(model, trained=TrainingPairs(model.trained.matrix, last.past.trend))
+    result = replace(result, scorer=model, blend=summary, past=last.past)
+    result = replace(result, blend_seconds=time.perf_counter() - began)
+    return _judged(result, config, split, (valid, test), first.blend, last)
 
+
+def _judged(
+    result: FitResult,
+    config: RunConfig,
+    split: Split,
+    asked: tuple[Question, Question],
+    validated_blend: BlendScorer | None,
+    last: _Signals,
+) -> FitResult:
+    """With the metrics of the blend and of the references, on all users."""
+    began, settings, (valid, test), validated = time.perf_counter(), config.training, asked, None
+    if validated_blend and valid.target.nnz:
+        validator = valid.evaluator(settings, max(settings.topk) + SPARE_RANKS)
+        validated = validator.evaluate(validated_blend)
+        result = replace(result, valid=validated.metrics)
     if test.target.nnz:
-        tester, simple = test.evaluator(settings), references(past, cooccurring, threads)
+        tester, reuse = test.evaluator(settings), None if split.is_future else validated
+        simple = references(last.past, last.cooccurring, config.run.threads or 1)
         result = replace(
             result,
-            test=tester.evaluate(blend, validated).metrics if blend else result.test,
+            test=tester.evaluate(last.blend, reuse).metrics if last.blend else result.test,
             test_model_alone=result.test,
             references={name: tester.evaluate(one).metrics for name, one in simple.items()},
         )
@@ -67,4 +104,4 @@ def served(
         if len(newcomers.users):
             metrics = newcomers.evaluate(simple["trending"]).metrics
             result = replace(result, test_new_users={"users": len(newcomers.users), **metrics})
-    return replace(result, scorer=blend.portable() if blend else model, blend=summary, past=past)
+    return replace(result, test_seconds=result.test_seconds + time.perf_counter() - began)

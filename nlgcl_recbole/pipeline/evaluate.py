@@ -80,9 +80,7 @@ def evaluate(
     if output:
         ids = IdMap(model.users).arrow_by_row.take(evaluation.users)
         output.write([pa.table({"user_id": ids, **evaluation.per_user})])
-    simple = references(
-        model.past, by_cooccurrence(model.past.pairs, threads or all_cores()), threads
-    )
+    simple = references(model.past, by_cooccurrence(model.past, threads or all_cores()), threads)
     found = Metrics(evaluation.metrics)
     found.references = {name: evaluator.evaluate(one).metrics for name, one in simple.items()}
     return found

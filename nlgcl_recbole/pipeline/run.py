@@ -181,11 +181,10 @@ def _fit_and_serve(
 
     watch = partial(checkpointing, folder, at, so_far, config.run.show_progress) if folder else None
     result = fit(config, split, serves=True, fitted=first.fitted if first else {}, watch=watch)
-    began = time.perf_counter()
     with isolated(config):
-        result = served(result, config, split, first.blend if first else None)
-    model, seconds = saved(result.scorer, result.weights, result.past), time.perf_counter() - began
-    return replace(result, scorer=None, weights={}, past=None, blend_seconds=seconds), model
+        result = served(result, config, split, first.blend if first else None, at.plan.refit)
+    model = saved(result.scorer, result.weights, result.past)
+    return replace(result, scorer=None, weights={}, past=None), model
 
 
 def _fit_once_or_twice(
@@ -219,7 +218,9 @@ def _fit_once_or_twice(
     if "train_batch_size" in preset.rules and size == usual:
         # A derived batch grows with the pairs, so that an epoch has as many steps as before.
         size = math.ceil(len(more.train) / math.ceil(len(data.split.train) / size))
-    _say(config, f"Refitting on {len(more.train):,} pairs for {first.best_epoch} epochs")
-    config = config.changed(epochs=first.best_epoch, train_batch_size=size)
+    # One window in time is a noisy judge, and a stop too early costs more than one too late.
+    epochs = first.epochs if data.split.is_future else first.best_epoch
+    _say(config, f"Refitting on {len(more.train):,} pairs for {epochs} epochs")
+    config = config.changed(epochs=epochs, train_batch_size=size)
     second, model = _fit_and_serve(config, more, data, progress, folder)
     return [first, second], model, tested

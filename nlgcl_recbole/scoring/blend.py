@@ -29,7 +29,7 @@ class Weights(NamedTuple):
     model: np.ndarray
     # For each way to weigh a history: the mean cosine of its items with the item.
     history: np.ndarray
-    # Popularity, then the trends.
+    # Popularity, then with times the trends, the item's age and one trend's square.
     popularity: np.ndarray
     # By kind of link, way to weigh a history, and curve.
     links: np.ndarray
@@ -174,9 +174,11 @@ class BlendScorer(VectorScorer):
 
         weighed = links.Histories(history.indptr, history.items, shares)
         linked = links.signals(weighed, self.links, items, self._workers(None))
-        own = np.pad(self.past.own_signals(history), ((1, 0), (0, 0)))
-        numbered = np.arange(1, len(own)), history.items, history.indptr
-        entry_of = sp.csr_array(numbered, (len(users), len(self.item_vectors)), copy=True)
-        entries = entry_of[np.arange(len(users)).repeat(items.shape[1]), items.ravel()]
-        groups = self.past.item_signals[items], linked.reshape(*items.shape, -1)
-        return np.concatenate([dense, *groups, own[entries.reshape(items.shape)]], 2)
+        groups = [dense, self.past.item_signals[items], linked.reshape(*items.shape, -1)]
+        if self.past.repeats:
+            own = np.pad(self.past.own_signals(history), ((1, 0), (0, 0)))
+            numbered = np.arange(1, len(own)), history.items, history.indptr
+            entry_of = sp.csr_array(numbered, (len(users), len(self.item_vectors)), copy=True)
+            entries = entry_of[np.arange(len(users)).repeat(items.shape[1]), items.ravel()]
+            groups.append(own[entries.reshape(items.shape)])
+        return np.concatenate(groups, 2)

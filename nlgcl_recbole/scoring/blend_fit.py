@@ -35,12 +35,9 @@ def blend_of(
     later = past.pairs if past.pairs.nnz > model.trained.matrix.nnz else None
     user_vectors = model.vectors_of(users, later)
     item_vectors = np.where(has_vector, model.item_vectors, 0)
-    # Ridge links gain most on data with no times, and links by cosine on logs.
-    other = (
-        links.by_cosine(item_vectors, threads)
-        if past.is_timed
-        else links.by_ridge(past.pairs, threads)
-    )
+    # Ridge links gained nothing on logs.
+    kinds = [cooccurring, links.by_cosine(item_vectors, 3 if past.is_timed else 8, threads)]
+    kinds += [] if past.is_timed else [links.by_ridge(past, threads)]
     if later is not None:
         # An item that the model never saw points where its users do, at the usual length.
         length = np.median(np.linalg.norm(item_vectors[model.trained.has_item], axis=1))
@@ -52,20 +49,21 @@ def blend_of(
         item_vectors,
         model.fold_in,
         past=past,
-        links=links.stacked([cooccurring, other], past.popularity),
-        weights=_prior(past),
+        links=links.stacked(kinds, past.popularity),
+        weights=_prior(past, len(kinds)),
         threads=threads,
     )
 
 
-def _prior(past: Past) -> Weights:
+def _prior(past: Past, kinds: int) -> Weights:
     """About the mean of what the benchmark sets chose. With few users, the fit stays near it."""
-    prior = Weights.zeros(past, kinds=2)
-    prior.model[:], prior.links[..., 0] = (0.6, 0.1), 0.7
-    prior.popularity[0] = 0.3
+    prior = Weights.zeros(past, kinds)
     if past.is_timed:
-        prior.model[:], prior.history[:] = (0.2, 0.5), (-0.3, 0, 0.4)
-        prior.popularity[:], prior.links[..., 0] = (-0.3, 0.1, 0.9, 0, 0.3), 0.4
+        prior.model[:], prior.history[:] = (0.2, 0.5), (-0.3, 0.1, 0.4)
+        prior.popularity[:], prior.links[..., 0] = (0, 0.3, 1.1, -0.3, 0.2, -0.2, -0.3), 0.3
+    else:
+        prior.model[:], prior.popularity[:] = (0.6, 0.1), 0.3
+        prior.links[:, 0, 0] = 1, 0.5, 2
     if past.repeats:
         prior.own_items[:] = 1.5, 0, -0.2, 0, 1, 0.3, 0
     return prior
@@ -138,8 +136,12 @@ def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
         weights = prior.shaped(shortlists.improved(weights.flat, prior.flat))
     # A softmax fit can rank below the best single signal, so the metric has the last word.
     options = [weights, *(_only(prior, choose) for choose in _SINGLE_SIGNALS)]
-    merits = [judged(option).merit for option in options]
-    weights, merit = options[np.argmax(merits)], max(merits)
+    weights, best = max(((option, judged(option)) for option in options), key=lambda o: o[1].merit)
+    # Popularity, or with times the trend that is its reference.
+    popular = _only(prior, lambda weights: weights.popularity[:3][-1:])
+    if (trust := _trust(best, judged(popular))) < 1:
+        weights = prior.shaped(trust * weights.flat + (1 - trust) * popular.flat)
+        best = judged(weights)
 
     whole, contributions = shortlists.ndcg(weights.flat), {}
     for name, group in weights._asdict().items():
@@ -147,7 +149,17 @@ def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
             without = weights._replace(**{name: 0 * group})
             contributions[name] = 1 - shortlists.ndcg(without.flat) / whole
     dense = judged(weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)).merit
-    return Fit(weights, contributions, dense / merit if merit else 1.0)
+    return Fit(weights, contributions, dense / best.merit if best.merit else 1.0)
+
+
+def _trust(ours: Evaluation, popular: Evaluation) -> float:
+    """From 0 to 1, as our lead grows to two standard errors. On thin data a small lead is chance,
+    all the more since the model and the weights were chosen on these same pairs."""
+    if (lead := ours.merit - popular.merit) <= 0:
+        return float(lead == 0)
+    leads = [values - popular.per_user[name] for name, values in ours.per_user.items()]
+    variance = leads[0].var() / len(leads[0]) if leads else 0
+    return min(1.0, lead**2 / (4 * variance)) if variance else 1.0
 
 
 def _only(like: Weights, choose: Callable[[Weights], np.ndarray]) -> Weights:
@@ -156,9 +168,8 @@ def _only(like: Weights, choose: Callable[[Weights], np.ndarray]) -> Weights:
     return weights
 
 
-# The model; popularity, or the middle trend; and co-occurrence.
+# The model, and co-occurrence.
 _SINGLE_SIGNALS: tuple[Callable[[Weights], np.ndarray], ...] = (
     lambda weights: weights.model[:1],
-    lambda weights: weights.popularity[len(weights.popularity) // 2 :][:1],
     lambda weights: weights.links[0, :, 0],
 )

@@ -11,6 +11,7 @@ import torch
 from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
 
 from nlgcl_recbole.compat.repairs import restore_numpy_aliases
+from nlgcl_recbole.ops.numba.topk import mark_hits
 from nlgcl_recbole.scoring.scorer import Scorer
 from nlgcl_recbole.settings.schema import MetricSettings, sign_of
 
@@ -20,8 +21,10 @@ _RANKS_A_BLOCK, SCORES_A_BLOCK = 1 << 19, 1 << 21
 
 
 def hits(ranked: np.ndarray, target: sp.csr_array) -> np.ndarray:
-    rows = np.arange(len(ranked)).repeat(ranked.shape[1])
-    return target[rows, ranked.ravel()].reshape(ranked.shape)
+    is_hit = np.empty(ranked.shape, bool)
+    marks, lists = np.zeros(target.shape[1], bool), np.ascontiguousarray(ranked, np.int64)
+    mark_hits(lists, target.indptr.astype(np.int64), target.indices.astype(np.int32), marks, is_hit)
+    return is_hit
 
 
 def blocks(n: int, size: int) -> Iterator[slice]:
@@ -122,16 +125,18 @@ class Evaluator:
         return ranked, is_done
 
     def _per_user(self, ranked: np.ndarray) -> dict[str, np.ndarray]:
-        """A block at a time: each metric makes several users × k arrays."""
-        parts = defaultdict(list)
-        for rows in blocks(len(ranked), _RANKS_A_BLOCK // self.k):
-            target, block = self.target[rows], DataStruct()
-            found = np.c_[hits(ranked[rows], target), np.diff(target.indptr)]
-            block.set("rec.topk", torch.from_numpy(found))
+        """A block at a time: each metric makes several users × k arrays. With no hit, each is 0."""
+        is_hit, n_wanted = hits(ranked, self.target), np.diff(self.target.indptr)
+        # One row at least, so that the metrics are named.
+        scoring = np.union1d(0, np.flatnonzero(is_hit.any(1)))[: len(ranked)]
+        per_user: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(ranked)))
+        for block in blocks(len(scoring), _RANKS_A_BLOCK // self.k):
+            rows, found = scoring[block], DataStruct()
+            found.set("rec.topk", torch.from_numpy(np.c_[is_hit[rows], n_wanted[rows]]))
             for metric in self.by_user:
-                for name, values in metric.calculate_metric(block).items():
-                    parts[name].append(values)
-        return {name: np.concatenate(values) for name, values in parts.items()}
+                for name, values in metric.calculate_metric(found).items():
+                    per_user[name][rows] = values
+        return dict(per_user)
 
     def _unaveraged(self, metric: str, values: np.ndarray) -> dict[str, np.ndarray]:
         """Stands in for `TopkMetric.topk_result`, which averages over users and rounds."""

@@ -1,19 +1,21 @@
 """Three ways to link each item to its nearest items."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba import links
+from nlgcl_recbole.ops.numba import links, neighbours
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.topk import Ranker
+from nlgcl_recbole.scoring.past import Past
 
 N_LINKS = 100
-# The solve is cubic, so only the most popular items have ridge links.
-_RIDGE_ITEMS = 3000
-# DAN's normalisation (Park et al., SIGIR 2025): `Rᵀ D_u^−0.3 R + λ I + ρ D_i`.
-_USER_EXPONENT, _LAMBDA, _RHO = -0.3, 50, 0.5
+# Exact searches are quadratic in the items, and an exact regression is cubic.
+_EXACT_COSINE_ITEMS, _EXACT_RIDGE_ITEMS = 16_000, 4000
+_ITEMS_A_CLUSTER = 500
+# DAN's normalisation (Park et al., SIGIR 2025): `Rᵀ D_u^−0.5 R + λ I + ρ D_i`.
+_USER_EXPONENT, _LAMBDA, _RHO = -0.5, 10, 0.1
 # The linked items, and the links' weights, each `[items, N_LINKS]`.
 Neighbours = tuple[np.ndarray, np.ndarray]
 
@@ -22,33 +24,71 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
 
 
-def by_cooccurrence(pairs: sp.csr_array, threads: int) -> Neighbours:
-    return links.cooccurrence(pairs, N_LINKS, Workers(threads))
+def _by_user(pairs: sp.csr_array, exponent: float) -> np.ndarray:
+    return np.diff(pairs.indptr).clip(min=1).astype(np.float32) ** np.float32(exponent)
 
 
-def by_cosine(vectors: np.ndarray, threads: int) -> Neighbours:
-    directions, itself = unit(vectors), sp.eye_array(len(vectors), dtype=bool, format="csr")
-    ranker = Ranker(directions, np.count_nonzero(vectors, 1) > 0, threads)
-    items, cosines = ranker.top_k(directions, itself, np.arange(len(vectors)), N_LINKS)
-    return items, cosines.clip(min=0) ** 3
+def by_cooccurrence(past: Past, threads: int) -> Neighbours:
+    """`R̃ᵀR̃`. With times, a link leads to what the item's users took lately."""
+    pairs, counts, freshness = past.pairs, past.popularity.clip(min=1), past.freshness
+    weights = _by_user(pairs, -1).repeat(np.diff(pairs.indptr)) * freshness
+    lately = 1 + np.bincount(pairs.indices, freshness, len(counts)) if past.is_timed else counts
+    items, sums = neighbours.cooccurrence(pairs, weights, lately**-0.5, N_LINKS, Workers(threads))
+    return items, sums / np.sqrt(counts, dtype=np.float32)[:, None]
 
 
-def by_ridge(pairs: sp.csr_array, threads: int) -> Neighbours:
-    """The largest weights, of either sign, of a regression of each item on the others (EASE)."""
-    from scipy.linalg.lapack import spotrf, spotri
+def _clusters(directions: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Groups of items, each with the items among which to look for its members' nearest."""
+    if len(directions) <= _EXACT_COSINE_ITEMS:
+        yield (np.arange(len(directions)),) * 2
+        return
+    centres = directions[1::_ITEMS_A_CLUSTER].copy()
+    nothing, first = sp.csr_array((1, len(centres)), dtype=bool), np.zeros(len(directions), int)
+    ranker = Ranker(centres, np.ones(len(centres), bool), threads)
+    nearest = ranker.top_k(directions, nothing, first, 1)[0][:, 0]
+    sizes = np.bincount(nearest, minlength=len(centres))
+    clusters = np.split(np.argsort(nearest, kind="stable"), sizes.cumsum()[:-1])
+    means, most = unit(np.stack([directions[c].sum(0) for c in clusters])), _EXACT_COSINE_ITEMS // 2
+    for cluster in np.flatnonzero(sizes):
+        near = np.argsort(means @ -means[cluster], kind="stable")
+        enough = near[: np.searchsorted(sizes[near].cumsum(), most) + 1]
+        pool = np.concatenate([clusters[other][:most] for other in enough])
+        # Item 0 fills a short list.
+        yield clusters[cluster], np.union1d(0, pool)
 
-    popularity = np.bincount(pairs.indices, minlength=pairs.shape[1])
-    top = np.sort(np.argsort(-popularity, kind="stable")[: min(_RIDGE_ITEMS, pairs.shape[1] - 1)])
-    scale = np.diff(pairs.indptr).clip(min=1).astype(np.float32) ** np.float32(_USER_EXPONENT)
-    gram = links.gram(pairs[:, top], scale, Workers(threads))
-    gram[np.diag_indices(len(top))] += _LAMBDA + _RHO * popularity[top]
-    # The transpose is the same matrix in LAPACK's order, so nothing is copied.
-    factor, _ = spotrf(gram.T, lower=True, clean=False, overwrite_a=True)
-    inverse = spotri(factor, lower=True, overwrite_c=True)[0].T
-    found, weights = links.ridge_weights(inverse, N_LINKS, Workers(threads))
-    items, whole = (np.zeros((len(popularity), N_LINKS), kind) for kind in (np.int32, np.float32))
-    items[top], whole[top] = np.where(weights, top[found], 0), weights
-    return items, whole
+
+def by_cosine(vectors: np.ndarray, power: int, threads: int) -> Neighbours:
+    directions, has_vector = unit(vectors), np.count_nonzero(vectors, 1) > 0
+    items, cosines = (np.zeros((len(vectors), N_LINKS), kind) for kind in (np.int32, np.float32))
+    for members, pool in _clusters(directions, threads):
+        _, *places = np.intersect1d(members, pool, True, return_indices=True)
+        itself = sp.csr_array((np.ones(len(places[0]), bool), places), (len(members), len(pool)))
+        ranker = Ranker(directions[pool], has_vector[pool], threads)
+        found = ranker.top_k(directions[members], itself, np.arange(len(members)), N_LINKS)
+        items[members], cosines[members] = pool[found[0]], found[1]
+    return items, cosines.clip(min=0) ** power
+
+
+def by_ridge(past: Past, threads: int) -> Neighbours:
+    """The weights, of either sign, of a regression of each item on the others (EASE)."""
+    pairs, workers = past.pairs, Workers(threads)
+    scale, penalty = _by_user(pairs, _USER_EXPONENT), _LAMBDA + _RHO * past.popularity
+    if len(penalty) <= _EXACT_RIDGE_ITEMS:
+        from scipy.linalg.lapack import spotrf, spotri
+
+        gram = neighbours.gram(pairs, scale, workers)
+        gram[np.diag_indices(len(gram))] += penalty
+        # The transpose is the same matrix in LAPACK's order, so nothing is copied.
+        factor, _ = spotrf(gram.T, lower=True, clean=False, overwrite_a=True)
+        inverse = spotri(factor, lower=True, overwrite_c=True)[0].T
+        return neighbours.ridge_weights(inverse, N_LINKS, workers)
+    weights, roots = scale.repeat(np.diff(pairs.indptr)), np.sqrt(past.popularity, dtype=np.float32)
+    items, gram = neighbours.cooccurrence(
+        pairs, weights, 1 / roots.clip(min=1), 2 * N_LINKS, workers
+    )
+    gram *= roots[items]
+    diagonal = (penalty + np.bincount(pairs.indices, weights, len(penalty))).astype(np.float32)
+    return items[:, :N_LINKS], neighbours.local_ridge(items, gram, diagonal, N_LINKS, workers)
 
 
 def stacked(kinds: Sequence[Neighbours], popularity: np.ndarray) -> links.Links:

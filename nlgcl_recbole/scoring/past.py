@@ -98,9 +98,21 @@ class Past:
 
     @cached_property
     def item_signals(self) -> np.ndarray:
-        """`[items, signals]`: the logarithms of popularity and of the trends, centred."""
-        logs = np.log(np.c_[self.popularity.clip(min=1), _FLOOR + self.trends])
-        return (logs - self.popularity @ logs / self.pairs.nnz).astype(np.float32)
+        """`[items, signals]`: the centred logarithms of popularity and, with times, of the trends
+        and the item's age; then the square of one trend's, which lets its slope bend."""
+        columns = [self.popularity.clip(min=1)]
+        if self.is_timed:
+            ages = np.zeros(len(self.trends), np.float32)
+            np.maximum.at(ages, self.pairs.indices, self.entries[:, _AGE])
+            columns += [*(_FLOOR + self.trends.T), 0.1 + ages]
+        logs = np.log(columns).T
+        logs -= self.popularity @ logs / self.pairs.nnz
+        return np.hstack([logs, logs[:, 2:3] ** 2 / 4], dtype=np.float32)
+
+    @property
+    def freshness(self) -> np.ndarray | np.float32:
+        """A weight for each pair, which halves every two windows. Without times it is 1."""
+        return np.exp2(-self.entries[:, _AGE] / 2) if self.is_timed else np.float32(1)
 
     def own_signals(self, history: History) -> np.ndarray:
         """`[entries, signals]`: what says that a user will take one of their own items again."""

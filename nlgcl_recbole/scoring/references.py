@@ -16,6 +16,8 @@ def references(past: Past, cooccurring: links.Neighbours, threads: int | None) -
     weights = Weights.zeros(past, kinds=1)
     # Where there are times, the history is weighed by age. Popularity only orders unlinked items.
     weights.links[0, int(past.is_timed), 0], weights.popularity[0] = 1, 1e-6
+    # Under repeats, the user's own items lead, by their count with the slower decay.
+    weights.own_items[4:5] = 1
     items, strengths = cooccurring
     if past.is_timed:
         # An item that is in season counts for more.

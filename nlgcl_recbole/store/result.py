@@ -42,6 +42,8 @@ class BlendSummary(TypedDict, total=False):
     """All but the weights need validation pairs. `scoring/blend_fit.py` explains them."""
 
     weights: list[float]
+    # Those of a refit on a future split.
+    refit_weights: list[float]
     contributions: dict[str, float]
     dot_product_share: float
 

@@ -1,19 +1,17 @@
-"""Links from each item to its nearest items, and their sums over a user's items."""
+"""Sums of the links from a user's items, and the terms that they add to a score."""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba.compiling import kernel
+from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.sparse import Array
-from nlgcl_recbole.ops.numba.topk import bar_for, beats, insert
 
-# An evenly spaced sample of this many stands for a larger item's users, or a larger user's items.
-_MOST_PAIRS = 2000
-# A signal `x` enters a score as `√x` and as `x`.
-N_CURVES = 2
+# A sum `x` enters a score as `√x`, as `x`, and as `x / (x + _FAINT)`: whether there is any link.
+N_CURVES, _FAINT = 3, 0.01
+# In the time that it takes to follow one link, vector instructions pass this many items.
+_ITEMS_A_LINK = 10
 
 
 class Links(NamedTuple):
@@ -31,147 +29,49 @@ class Histories(NamedTuple):
     weights: Array
 
 
-@kernel()
-def _keep_largest(values: Array, items: Array, ids: Array, best: Array) -> None:
-    """`ids` and `best` start as zeros, and take only positive values."""
-    top, filled = np.float32(0), 0
-    for value in values:
-        top = max(top, value)
-    bar = bar_for(values, len(best), top)
-    for place in range(len(values)):
-        if values[place] >= bar and beats(values[place], items[place], best[-1], ids[-1]):
-            insert(ids, best, filled, items[place], values[place])
-            filled += 1
-
-
-def _sides(pairs: sp.csr_array) -> list[tuple[Array, Array]]:
-    """Each item's users, and each user's items."""
-    return [(s.indptr.astype(np.int64), s.indices.astype(np.int32)) for s in (pairs.tocsc(), pairs)]
-
-
-@kernel()
-def _cooccurring(
-    start: int,
-    stop: int,
-    by_item: tuple[Array, Array],
-    by_user: tuple[Array, Array],
-    scale: Array,
-    ids: Array,
-    best: Array,
-) -> None:
-    (item_ptr, users), (user_ptr, items) = by_item, by_user
-    sums, found = np.zeros(len(scale), np.float32), np.empty(len(scale), np.float32)
-    met = np.empty(len(scale) + 1, np.int32)
-    for item in range(start, stop):
-        count, step = 0, (item_ptr[item + 1] - item_ptr[item]) // _MOST_PAIRS + 1
-        for place in range(item_ptr[item], item_ptr[item + 1], step):
-            low, high = user_ptr[users[place]], user_ptr[users[place] + 1]
-            stride = (high - low) // _MOST_PAIRS + 1
-            weight = np.float32(step * stride / (high - low))
-            for other in items[low + item % stride : high : stride]:
-                met[count] = other
-                count += sums[other] == 0
-                sums[other] += weight
-        sums[item] = 0
-        for place in range(count):
-            found[place] = sums[met[place]] * scale[met[place]] * scale[item]
-            sums[met[place]] = 0
-        _keep_largest(found[:count], met, ids[item], best[item])
-
-
-def cooccurrence(pairs: sp.csr_array, n: int, workers: Workers) -> tuple[Array, Array]:
-    """The `n` largest entries of each row of `R̃ᵀR̃` off its diagonal, with their columns."""
-    sides, n_items = _sides(pairs), pairs.shape[1]
-    scale = np.diff(sides[0][0]).clip(min=1).astype(np.float32) ** np.float32(-0.5)
-    ids, best = np.zeros((n_items, n), np.int32), np.zeros((n_items, n), np.float32)
-    workers.by_load(_cooccurring, sides[0][0], 100, *sides, scale, ids, best)
-    return ids, best
-
-
-@kernel()
-def _gram(
-    start: int,
-    stop: int,
-    by_item: tuple[Array, Array],
-    by_user: tuple[Array, Array],
-    scale: Array,
-    out: Array,
-) -> None:
-    (item_ptr, users), (user_ptr, items) = by_item, by_user
-    for item in range(start, stop):
-        row = out[item]
-        for user in users[item_ptr[item] : item_ptr[item + 1]]:
-            weight = scale[user]
-            for place in range(user_ptr[user + 1] - 1, user_ptr[user] - 1, -1):
-                if items[place] < item:
-                    break
-                row[np.uint32(items[place])] += weight
-
-
-def gram(pairs: sp.csr_array, scale: Array, workers: Workers) -> Array:
-    """The upper triangle of `Rᵀ diag(scale) R`, as a dense matrix."""
-    sides, out = _sides(pairs.sorted_indices()), np.zeros((pairs.shape[1],) * 2, np.float32)
-    workers.by_load(_gram, sides[0][0], 100, *sides, scale, out)
-    return out
-
-
-@kernel()
-def _ridge_weights(start: int, stop: int, inverse: Array, ids: Array, best: Array) -> None:
-    n = len(inverse)
-    row, sizes, items = np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n, np.int32)
-    diagonal = np.empty(n, np.float32)
-    for other in range(n):
-        items[other], diagonal[other] = other, inverse[other, other]
-    for item in range(start, stop):
-        for other in range(n):
-            row[other] = -inverse[min(item, other), max(item, other)] / diagonal[other]
-            sizes[other] = abs(row[other])
-        sizes[item] = 0
-        _keep_largest(sizes, items, ids[item], best[item])
-        for place in range(ids.shape[1]):
-            best[item, place] = row[ids[item, place]] if best[item, place] else 0
-
-
-def ridge_weights(inverse: Array, n: int, workers: Workers) -> tuple[Array, Array]:
-    """The `n` entries of most size in each row of `I − Q / diag Q`, from `Q`'s upper triangle."""
-    ids, best = np.zeros((len(inverse), n), np.int32), np.zeros((len(inverse), n), np.float32)
-    workers.evenly(_ridge_weights, len(inverse), 30 * len(inverse), inverse, ids, best)
-    return ids, best
-
-
 @kernel(fastmath=False)
-def _spread(history: Histories, user: int, links: Links, sums: Array) -> None:
-    """`sums[kind, way, item]` gains each link from the user's items."""
+def _spread(history: Histories, user: int, links: Links, kind: int, way: int, sums: Array) -> None:
+    """`sums[item]` gains each link from the user's items."""
     for entry in range(history.indptr[user], history.indptr[user + 1]):
-        own = history.items[entry]
-        for kind in range(sums.shape[0]):
-            others, weights = links.items[own, kind], links.weights[own, kind]
-            for way in range(sums.shape[1]):
-                share, row = history.weights[entry, way], sums[kind, way]
-                for link in range(len(others)):
-                    row[np.uint32(others[link])] += share * weights[link]
+        own, share = history.items[entry], history.weights[entry, way]
+        for link in range(links.items.shape[2]):
+            sums[np.uint32(links.items[own, kind, link])] += share * links.weights[own, kind, link]
+
+
+@inlined
+def _term(x: float, of_root: float, of_x: float, of_any: float) -> float:
+    size = x if x > 0 else np.float32(0)
+    return of_root * np.sqrt(size) + of_x * x + of_any * (size / (size + np.float32(_FAINT)))
 
 
 @kernel(fastmath=False)
 def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array, out: Array) -> None:
-    """`out[user, item] = Σ slopes[kind, way] · (√x, x)`, where `x` sums the links to the item.
+    """`out[user, item] = Σ slopes[kind, way] · curves(x)`, where `x` sums the links to the item.
 
-    `own` adds a value to each of the users' own items. Whole rows are faster than sparse ones,
-    since a user's links reach thousands of items.
+    `own` adds a value to each of the users' own items.
     """
-    kinds, ways, _ = slopes.shape
-    sums, zero = np.zeros((kinds, ways, out.shape[1]), np.float32), np.float32(0)
+    sums, n_links = np.zeros(out.shape[1], np.float32), links.items.shape[2]
     for user in range(len(out)):
-        _spread(history, user, links, sums)
-        row = out[user]
-        row[:] = 0
-        for kind in range(kinds):
-            for way in range(ways):
-                x, of_root, of_x = sums[kind, way], slopes[kind, way, 0], slopes[kind, way, 1]
+        row, entries = out[user], range(history.indptr[user], history.indptr[user + 1])
+        for item in range(len(row)):
+            row[item] = 0
+        for kind, way in np.ndindex(slopes.shape[:2]):
+            of_root, of_x, of_any = slopes[kind, way]
+            if not (of_root or of_x or of_any):
+                continue
+            _spread(history, user, links, kind, way, sums)
+            # Both ways give the same bits. A whole row is the faster unless the links are few.
+            if len(entries) * n_links * _ITEMS_A_LINK > len(row):
                 for item in range(len(row)):
-                    value, x[item] = x[item], zero
-                    row[item] += of_root * np.sqrt(value if value > zero else zero) + of_x * value
-        for entry in range(history.indptr[user], history.indptr[user + 1]):
+                    row[item] += _term(sums[item], of_root, of_x, of_any)
+                    sums[item] = 0
+                continue
+            for entry in entries:
+                for link in range(n_links):
+                    other = np.uint32(links.items[history.items[entry], kind, link])
+                    row[other] += _term(sums[other], of_root, of_x, of_any)
+                    sums[other] = 0
+        for entry in entries:
             row[history.items[entry]] += own[entry]
 
 
@@ -179,19 +79,20 @@ def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array, ou
 def _signals(
     start: int, stop: int, history: Histories, links: Links, at: Array, out: Array
 ) -> None:
-    _, _, kinds, ways = out.shape
-    sums = np.empty((kinds, ways, len(links.items)), np.float32)
+    sums = np.zeros(len(links.items), np.float32)
     for user in range(start, stop):
-        sums.ravel()[:] = 0
-        _spread(history, user, links, sums)
-        for place in range(at.shape[1]):
-            for kind in range(kinds):
-                for way in range(ways):
-                    out[user, place, kind, way] = sums[kind, way, at[user, place]]
+        for kind, way in np.ndindex(out.shape[2:]):
+            # Only these sums are read, so only they need clearing.
+            for item in at[user]:
+                sums[item] = 0
+            _spread(history, user, links, kind, way, sums)
+            for place in range(at.shape[1]):
+                out[user, place, kind, way] = sums[at[user, place]]
 
 
 def signals(history: Histories, links: Links, at: Array, workers: Workers) -> Array:
     """What `sparse_terms` weighs, at a row of items each: `[users, items, kinds, ways, curves]`."""
     x = np.empty((*at.shape, links.items.shape[1], history.weights.shape[1]), np.float32)
     workers.evenly(_signals, len(at), len(links.items), history, links, at, x)
-    return np.stack([np.sqrt(x.clip(min=0)), x], -1)
+    size = x.clip(min=0)
+    return np.stack([np.sqrt(size), x, size / (size + _FAINT)], -1)

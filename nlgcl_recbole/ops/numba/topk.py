@@ -127,6 +127,18 @@ def _rank(
                             filled[r] += 1
 
 
+@kernel()
+def mark_hits(ranked: Array, indptr: Array, wanted: Array, marks: Array, out: Array) -> None:
+    """Whether each ranked item is in its row of a CSR matrix. `marks` is false for every item."""
+    for row in range(len(ranked)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            marks[wanted[entry]] = True
+        for place in range(ranked.shape[1]):
+            out[row, place] = marks[ranked[row, place]]
+        for entry in range(indptr[row], indptr[row + 1]):
+            marks[wanted[entry]] = False
+
+
 class Ranker:
     """See `ops.ranking.Ranker`. By default it uses every core."""
 

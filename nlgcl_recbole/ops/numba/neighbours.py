@@ -1,0 +1,173 @@
+"""Finding each item's nearest items, by co-occurrence or by regression."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from nlgcl_recbole.ops.numba.compiling import kernel
+from nlgcl_recbole.ops.numba.runtime import Workers
+from nlgcl_recbole.ops.numba.sparse import Array
+from nlgcl_recbole.ops.numba.topk import bar_for, beats, insert
+
+# An evenly spaced sample of this many stands for a larger item's users, or a larger user's items.
+_MOST_PAIRS = 2000
+# Of Gauss-Seidel, in each local regression.
+_SWEEPS = 5
+
+
+@kernel()
+def _keep_largest(values: Array, items: Array, ids: Array, best: Array) -> None:
+    """`ids` and `best` start as zeros, and take only positive values."""
+    top, filled = np.float32(0), 0
+    for value in values:
+        top = max(top, value)
+    bar = bar_for(values, len(best), top)
+    for place in range(len(values)):
+        if values[place] >= bar and beats(values[place], items[place], best[-1], ids[-1]):
+            insert(ids, best, filled, items[place], values[place])
+            filled += 1
+
+
+def _sides(pairs: sp.csr_array) -> list[tuple[Array, Array]]:
+    """Each item's users, and each user's items."""
+    return [(s.indptr.astype(np.int64), s.indices.astype(np.int32)) for s in (pairs.tocsc(), pairs)]
+
+
+@kernel()
+def _cooccurring(
+    start: int,
+    stop: int,
+    by_item: tuple[Array, Array],
+    by_user: tuple[Array, Array],
+    weights: Array,
+    scale: Array,
+    ids: Array,
+    best: Array,
+) -> None:
+    (item_ptr, users), (user_ptr, items) = by_item, by_user
+    sums, found = np.zeros(len(scale), np.float32), np.empty(len(scale), np.float32)
+    met = np.empty(len(scale) + 1, np.int32)
+    for item in range(start, stop):
+        count, step = 0, (item_ptr[item + 1] - item_ptr[item]) // _MOST_PAIRS + 1
+        for place in range(item_ptr[item], item_ptr[item + 1], step):
+            low, high = user_ptr[users[place]], user_ptr[users[place] + 1]
+            stride = (high - low) // _MOST_PAIRS + 1
+            sampled = np.float32(step * stride)
+            for entry in range(low + item % stride, high, stride):
+                met[count] = other = np.uint32(items[entry])
+                count += sums[other] == 0
+                sums[other] += sampled * weights[entry]
+        sums[item] = 0
+        for place in range(count):
+            found[place] = sums[met[place]] * scale[met[place]]
+            sums[met[place]] = 0
+        _keep_largest(found[:count], met, ids[item], best[item])
+
+
+def cooccurrence(
+    pairs: sp.csr_array, weights: Array, scale: Array, n: int, workers: Workers
+) -> tuple[Array, Array]:
+    """The `n` largest entries of each row of `Rᵀ W diag(scale)` off its diagonal, with their
+    columns. `W` is `R` with `weights` as its entries."""
+    sides, n_items = _sides(pairs), pairs.shape[1]
+    ids, best = np.zeros((n_items, n), np.int32), np.zeros((n_items, n), np.float32)
+    # The kernel knows an item that it has met by its sum, which must not be 0.
+    factors = weights.astype(np.float32).clip(min=1e-20), scale.astype(np.float32)
+    workers.by_load(_cooccurring, sides[0][0], 100, *sides, *factors, ids, best)
+    return ids, best
+
+
+@kernel()
+def _gram(
+    start: int,
+    stop: int,
+    by_item: tuple[Array, Array],
+    by_user: tuple[Array, Array],
+    scale: Array,
+    out: Array,
+) -> None:
+    (item_ptr, users), (user_ptr, items) = by_item, by_user
+    for item in range(start, stop):
+        row = out[item]
+        for user in users[item_ptr[item] : item_ptr[item + 1]]:
+            weight = scale[user]
+            for place in range(user_ptr[user + 1] - 1, user_ptr[user] - 1, -1):
+                if items[place] < item:
+                    break
+                row[np.uint32(items[place])] += weight
+
+
+def gram(pairs: sp.csr_array, scale: Array, workers: Workers) -> Array:
+    """The upper triangle of `Rᵀ diag(scale) R`, as a dense matrix."""
+    sides, out = _sides(pairs.sorted_indices()), np.zeros((pairs.shape[1],) * 2, np.float32)
+    workers.by_load(_gram, sides[0][0], 100, *sides, scale, out)
+    return out
+
+
+@kernel()
+def _ridge_weights(start: int, stop: int, inverse: Array, ids: Array, best: Array) -> None:
+    n = len(inverse)
+    row, sizes, items = np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n, np.int32)
+    diagonal = np.empty(n, np.float32)
+    for other in range(n):
+        items[other], diagonal[other] = other, inverse[other, other]
+    for item in range(start, stop):
+        for other in range(n):
+            row[other] = -inverse[min(item, other), max(item, other)] / diagonal[other]
+            sizes[other] = abs(row[other])
+        sizes[item] = 0
+        _keep_largest(sizes, items, ids[item], best[item])
+        for place in range(ids.shape[1]):
+            best[item, place] = row[ids[item, place]] if best[item, place] else 0
+
+
+def ridge_weights(inverse: Array, n: int, workers: Workers) -> tuple[Array, Array]:
+    """The `n` entries of most size in each row of `I − Q / diag Q`, from `Q`'s upper triangle."""
+    ids, best = np.zeros((len(inverse), n), np.int32), np.zeros((len(inverse), n), np.float32)
+    workers.evenly(_ridge_weights, len(inverse), 30 * len(inverse), inverse, ids, best)
+    return ids, best
+
+
+@kernel()
+def _local_ridge(
+    start: int, stop: int, ids: Array, gram: Array, diagonal: Array, out: Array, unexplained: Array
+) -> None:
+    n = out.shape[1]
+    # An item outside the system has the place `n`, a spare column, which saves a branch.
+    place_of, system = np.full(len(ids), n, np.uint8), np.empty((n, n + 1), np.float32)
+    for item in range(start, stop):
+        size, weights = np.count_nonzero(ids[item, :n]), out[item]
+        for place in range(size):
+            place_of[ids[item, place]] = place
+        for place in range(size):
+            row, others, entries = system[place], ids[ids[item, place]], gram[ids[item, place]]
+            row[:] = 0
+            for entry in range(len(others)):
+                row[place_of[np.uint32(others[entry])]] = entries[entry]
+        for place in range(size):
+            place_of[ids[item, place]] = n
+            for other in range(place):
+                either = max(system[place, other], system[other, place])
+                system[place, other] = system[other, place] = either
+        for _ in range(_SWEEPS):
+            for place in range(size):
+                rest, row = gram[item, place], system[place]
+                for other in range(size):
+                    rest -= row[other] * weights[other]
+                # With entries left out, a system need not be positive definite.
+                weights[place] = min(max(rest / diagonal[ids[item, place]], -1), 1)
+        for place in range(size):
+            unexplained[item] -= weights[place] * gram[item, place]
+
+
+def local_ridge(ids: Array, gram: Array, diagonal: Array, n: int, workers: Workers) -> Array:
+    """As `ridge_weights`, but each item is regressed only on the first `n` of its row of `ids`.
+
+    `gram` holds the matrix's entries at `ids`, and all others off the diagonal count as 0.
+    """
+    weights, unexplained = np.zeros((len(ids), n), np.float32), diagonal.copy()
+    workers.evenly(
+        _local_ridge, len(ids), n * ids.shape[1], ids, gram, diagonal, weights, unexplained
+    )
+    # `unexplained` is `1 / diag Q`, which turns a weight toward an item into one from it.
+    unexplained = np.maximum(unexplained, diagonal / 2)
+    return weights * unexplained[ids[:, :n]] / unexplained[:, None]

@@ -18,6 +18,9 @@ def serving(bench: Bench) -> Figures:
 
     folder, _ = bench.train(bench.splits / "pinterest", "--epochs=4", "--blend=false")
     run = nl.load(folder, threads=bench.threads)
+    blended = nl.load(
+        bench.train(bench.splits / "pinterest", "--epochs=4")[0], threads=bench.threads
+    )
     users, items = run.user_vectors, run.item_vectors
     seen = sp.csr_matrix(run.recommender.masks["all"][1:, 1:], dtype=np.float32)
     with threadpool_limits(1, "blas"):
@@ -31,6 +34,7 @@ def serving(bench: Bench) -> Figures:
     everyone = race(
         3,
         ours=run.recommend,
+        blend=blended.recommend,
         serial=lambda: with_implicit(1),
         threaded=lambda: with_implicit(bench.threads),
         command=lambda: nlgcl("recommend", folder, "--out", folder / "top.csv"),
@@ -40,17 +44,20 @@ def serving(bench: Bench) -> Figures:
     one = race(
         3000,
         ours=lambda: run.recommend([next(names)]),
+        blend=lambda: blended.recommend([next(names)]),
         numpy=lambda: np.argpartition(items @ users[next(rows)], -10)[-10:],
     )
     return {
         "all users": {
             "ours s": everyone["ours"],
+            "with the blend s": everyone["blend"],
             "implicit s": implicit,
             "speed-up": implicit / everyone["ours"],
             "whole command s": everyone["command"],
         },
         "one user": {
             "ours µs": one["ours"] * 1e6,
+            "with the blend µs": one["blend"] * 1e6,
             "NumPy µs": one["numpy"] * 1e6,
             "ours / NumPy": one["ours"] / one["numpy"],
         },

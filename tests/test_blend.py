@@ -164,6 +164,9 @@ def naive_scores(blend, rows, repeats):
         score += weights.model[1] * 5 * compared @ vector / np.linalg.norm(vector)
         for way, shares in enumerate(way.to_numpy() / way.sum() for way in ways):
             score += weights.history[way] * 5 * compared @ (shares @ directions[items])
+            if way == 1:
+                vogue = logs[:, [0, 2]]
+                score += vogue @ (weights.taste_for_trends * (shares @ vogue[items]))
             for kind, matrix in enumerate(kinds):
                 x = shares @ matrix[items]
                 size = x.clip(min=0)
@@ -171,7 +174,8 @@ def naive_scores(blend, rows, repeats):
         if repeats:
             counts = [(2 ** (-own.age / h)).groupby(own["items"]).sum() for h in (2, 8)]
             of_pair = [0 * age + 1, np.log(0.1 + age), *np.log1p([place, *counts])]
-            score[items] += weights.own_items @ [*of_pair, np.log(rate[items]), logs[items, 0]]
+            more = [np.log(rate[items]), logs[items, 0], 0 * age + np.log(len(items) / 10)]
+            score[items] += weights.own_items @ [*of_pair, *more]
         scores[user] = score
     return np.array(list(scores)), np.array(list(scores.values()))
 
@@ -252,6 +256,19 @@ def test_on_data_with_no_pattern_but_popularity_the_blend_keeps_up_with_it():
     result = nl.train(thin, **QUICK).result
     popular = result["references"]["popularity"]["ndcg@10"]
     assert result["test"]["ndcg@10"] > 0.97 * popular > result["test_model_alone"]["ndcg@10"]
+    thin.to_csv("thin.csv")
+    said = command("train", "--data=thin.csv", "--out=r", "--epochs=3", "--no-refit").out
+    assert "leans on popularity" in said and "leans on" in Path("r/report.html").read_text()
+    assert len(np.unique(nl.load("r").user_vectors, axis=0)) > 1000
+
+
+def test_a_metric_of_variety_does_not_judge_the_blend():
+    metrics = {"metrics": ["NDCG", "GiniIndex"], "eval_step": 3}
+    usual, varied = (
+        nl.train(clicks(), valid_metric=name, fitted_mix=False, **QUICK | metrics).result["blend"]
+        for name in ("NDCG@10", "GiniIndex@10")
+    )
+    assert varied == usual and usual["metric"] == "NDCG@10"
 
 
 @pytest.mark.parametrize(("lead", "trust"), [(-0.01, 0), (0.05, 0.25), (0.1, 1), (0.3, 1)])

@@ -77,6 +77,7 @@ def train(
             "valid and test are of the blend, which the run serves. The other columns are on test."
         )
     lines = verdict.lost_to(result["test"], references, result["config"]["valid_metric"])
+    lines += verdict.mostly_popular(result.get("blend"))
     for line in lines + verdict.new_users(result.get("test_new_users", {})):
         print(line)
     if result.get("capped"):

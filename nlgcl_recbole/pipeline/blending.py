@@ -18,6 +18,9 @@ from nlgcl_recbole.scoring.scorer import TrainingPairs
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.store.result import BlendSummary, FitResult
 
+# The metrics that can judge a blend's weights. The others measure no user's accuracy.
+_ACCURACIES = {"hit", "map", "mrr", "ndcg", "precision", "recall"}
+
 
 class _Signals(NamedTuple):
     """What is known when a part of the split begins."""
@@ -40,6 +43,9 @@ def served(
     if config.run.blend and not model:
         raise UserError(f"{config.run.model} has no user and item vectors, and so no blend.")
 
+    metric = config.training.valid_metric
+    metric = metric if metric.lower().partition("@")[0] in _ACCURACIES else "NDCG@10"
+
     def as_of(n_parts: int) -> _Signals:
         past = Past.of(split.past(n_parts), split.repeats)
         cooccurring = by_cooccurrence(past, threads)
@@ -48,7 +54,8 @@ def served(
         return _Signals(past, cooccurring, blend_fit.blend_of(model, past, cooccurring, threads))
 
     def fitted(blend: BlendScorer, question: Question) -> blend_fit.Fit:
-        sample = question.validator(config.training, blend_fit.MOST_USERS)
+        judging = config.training.model_copy(update={"valid_metric": metric})
+        sample = question.validator(judging, blend_fit.MOST_USERS)
         return blend_fit.fit_weights(blend, sample)
 
     valid, test = questions(split.pairs, split.repeats, split.is_future)
@@ -58,10 +65,11 @@ def served(
     if first.blend and last.blend:
         summary = earlier or BlendSummary(weights=first.blend.weights.flat.tolist())
         if valid.target.nnz:
-            weights, gains, share = fitted(first.blend, valid)
+            weights, gains, share, doubt = fitted(first.blend, valid)
             summary = BlendSummary(
-                weights=weights.flat.tolist(), contributions=gains, dot_product_share=share
+                weights=weights.flat.tolist(), metric=metric, contributions=gains
             )
+            summary |= {"dot_product_share": share, "toward_popularity": doubt}
         if refits and split.is_future and test.target.nnz:
             # No figure judges the refitted model, so the latest window may teach its blend too.
             latest = fitted(last.blend, test).weights.flat

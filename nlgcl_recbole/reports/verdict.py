@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from nlgcl_recbole.settings.schema import sign_of
+from nlgcl_recbole.store.result import BlendSummary
 
 REFERENCE_TITLES = {
     "popularity": "popularity",
@@ -21,6 +22,15 @@ def lost_to(
         f"{theirs[name]:.4f} against {ours[name]:.4f}."
         for reference, theirs in references.items()
         if sign_of(name) * (theirs[name] - ours[name]) > 0
+    ]
+
+
+def mostly_popular(blend: BlendSummary | None) -> list[str]:
+    if (blend or {}).get("toward_popularity", 0) < 0.5:
+        return []
+    return [
+        "The validation pairs show no clear gain over recommending what is popular, so the blend "
+        "leans on popularity, and users get similar lists. --blend=false serves the model alone."
     ]
 
 

@@ -31,6 +31,8 @@ class Weights(NamedTuple):
     history: np.ndarray
     # Popularity, then with times the trends, the item's age and one trend's square.
     popularity: np.ndarray
+    # With times: popularity and a trend, each times its mean over the user's recent items.
+    taste_for_trends: np.ndarray
     # By kind of link, way to weigh a history, and curve.
     links: np.ndarray
     own_items: np.ndarray
@@ -48,7 +50,8 @@ class Weights(NamedTuple):
     def zeros(cls, past: Past, kinds: int) -> Self:
         nobody = past.history(np.zeros(0, np.int64))
         ways, own = nobody.shares(past.is_timed).shape[1], past.own_signals(nobody).shape[1]
-        shapes = 2, ways, past.item_signals.shape[1], (kinds, ways, links.N_CURVES), own
+        of_items = past.item_signals.shape[1], past.vogue.shape[1]
+        shapes = 2, ways, *of_items, (kinds, ways, links.N_CURVES), own
         return cls._make(np.zeros(shape, np.float32) for shape in shapes)
 
 
@@ -77,7 +80,8 @@ class BlendScorer(VectorScorer):
     def item_table(self) -> np.ndarray:
         """Without times, the vectors stand in for their directions, which halves the width."""
         bias = (self.past.item_signals * self.weights.popularity).sum(1, keepdims=True)
-        return np.hstack([self.item_vectors, *[self._directions] * self.past.is_timed, bias])
+        timed = [self._directions, self.past.vogue] * self.past.is_timed
+        return np.hstack([self.item_vectors, *timed, bias])
 
     @cached_property
     def _by_score(self) -> Ranker:
@@ -93,16 +97,13 @@ class BlendScorer(VectorScorer):
             users, fresh.sorted_indices(), recent if self.past.repeats else None
         )
 
-    def _mean_direction(self, history: History, shares: np.ndarray) -> np.ndarray:
-        shape = len(history.indptr) - 1, len(self.item_vectors)
-        return sp.csr_array((shares, history.items, history.indptr), shape) @ self._directions
-
     def _queries(self, vectors: np.ndarray, history: History, shares: np.ndarray) -> np.ndarray:
         (of_score, of_cosine), ones = self.weights.model, np.ones((len(vectors), 1), np.float32)
-        taste = self._mean_direction(history, (shares * self.weights.history).sum(1))
+        taste = history.mean(self._directions, (shares * self.weights.history).sum(1))
         taste = _COSINE_SCALE * (taste + of_cosine * unit(vectors))
         if self.past.is_timed:
-            return np.hstack([of_score * vectors, taste, ones])
+            vogue = history.mean(self.past.vogue, shares[:, 1]) * self.weights.taste_for_trends
+            return np.hstack([of_score * vectors, taste, vogue, ones])
         return np.hstack([of_score * vectors + taste / self._usual_length, ones])
 
     def queries(self, users: np.ndarray) -> np.ndarray:
@@ -166,7 +167,7 @@ class BlendScorer(VectorScorer):
         """`[users, items, signals]` for a row of items each. `weights.flat` makes it a score."""
         history, vectors = self._history(users, None), self.vectors_of(users)
         shares = history.shares(self.past.is_timed)
-        tastes = [unit(vectors), *(self._mean_direction(history, way) for way in shares.T)]
+        tastes = [unit(vectors), *(history.mean(self._directions, way) for way in shares.T)]
         queries = np.stack([vectors, *(_COSINE_SCALE * taste for taste in tastes)], 2)
         dense = self.item_vectors[items] @ queries
         lengths = np.linalg.norm(self.item_vectors, axis=1).clip(min=1e-12)[items, None]
@@ -174,7 +175,11 @@ class BlendScorer(VectorScorer):
 
         weighed = links.Histories(history.indptr, history.items, shares)
         linked = links.signals(weighed, self.links, items, self._workers(None))
-        groups = [dense, self.past.item_signals[items], linked.reshape(*items.shape, -1)]
+        groups = [dense, self.past.item_signals[items]]
+        if self.past.is_timed:
+            vogue = self.past.vogue
+            groups.append(vogue[items] * history.mean(vogue, shares[:, 1])[:, None])
+        groups.append(linked.reshape(*items.shape, -1))
         if self.past.repeats:
             own = np.pad(self.past.own_signals(history), ((1, 0), (0, 0)))
             numbered = np.arange(1, len(own)), history.items, history.indptr

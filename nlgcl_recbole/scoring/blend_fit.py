@@ -17,14 +17,18 @@ MOST_USERS, CANDIDATES = 4000, 100
 _NEWTON_STEPS = 3
 # The pull toward the prior, in units of one user's evidence.
 _PULL = 1.0
+# Some of the fit always stays, so that ties are broken and exported vectors differ by user.
+_FARTHEST = 0.95
 
 
 class Fit(NamedTuple):
     weights: Weights
     # For each group of signals, the share of the candidates' NDCG@10 that is lost without it.
     contributions: dict[str, float]
-    # The share of the validation metric that the dot product keeps without the sparse terms.
-    dot_product_share: float
+    # The share of the metric that the dot product keeps without the sparse terms, where measured.
+    dot_product_share: float | None
+    # How far the weights moved toward popularity's, from 0 to 1.
+    toward_popularity: float
 
 
 def blend_of(
@@ -65,7 +69,7 @@ def _prior(past: Past, kinds: int) -> Weights:
         prior.model[:], prior.popularity[:] = (0.6, 0.1), 0.3
         prior.links[:, 0, 0] = 1, 0.5, 2
     if past.repeats:
-        prior.own_items[:] = 1.5, 0, -0.2, 0, 1, 0.3, 0
+        prior.own_items[:] = 1.5, 0, -0.2, 0, 1, 0.3, 0, 0
     return prior
 
 
@@ -122,7 +126,7 @@ class Shortlists:
 
 
 def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
-    """`sample` judges by `valid_metric` alone."""
+    """`sample` judges by one metric of each user's accuracy."""
 
     def judged(weights: Weights, depth: int = 1) -> Evaluation:
         return sample.deepened(depth).evaluate(replace(blend, weights=weights))
@@ -132,16 +136,22 @@ def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
     for _ in range(2 if blend.past.is_timed else 1):
         shortlists = Shortlists(blend, judged(weights, CANDIDATES))
         if not len(shortlists.signals):
-            return Fit(prior, {}, 1.0)
+            return Fit(prior, {}, None, 0.0)
         weights = prior.shaped(shortlists.improved(weights.flat, prior.flat))
+
+    def moved(to: Weights, share: float) -> Weights:
+        return prior.shaped(weights.flat + share * (to.flat - weights.flat))
+
     # A softmax fit can rank below the best single signal, so the metric has the last word.
-    options = [weights, *(_only(prior, choose) for choose in _SINGLE_SIGNALS)]
-    weights, best = max(((option, judged(option)) for option in options), key=lambda o: o[1].merit)
-    # Popularity, or with times the trend that is its reference.
+    best = judged(weights)
+    for single in (_only(prior, choose) for choose in _SINGLE_SIGNALS):
+        if share := min(_trust(judged(single), best), _FARTHEST):
+            best = judged(weights := moved(single, share))
+    # Against popularity, or with times a trend, it is the blend that must prove its lead.
     popular = _only(prior, lambda weights: weights.popularity[:3][-1:])
-    if (trust := _trust(best, judged(popular))) < 1:
-        weights = prior.shaped(trust * weights.flat + (1 - trust) * popular.flat)
-        best = judged(weights)
+    simple = judged(popular)
+    if doubt := min(1 - _trust(best, simple), _FARTHEST) * (best.merit != simple.merit):
+        best = judged(weights := moved(popular, doubt))
 
     whole, contributions = shortlists.ndcg(weights.flat), {}
     for name, group in weights._asdict().items():
@@ -149,17 +159,14 @@ def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
             without = weights._replace(**{name: 0 * group})
             contributions[name] = 1 - shortlists.ndcg(without.flat) / whole
     dense = judged(weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)).merit
-    return Fit(weights, contributions, dense / best.merit if best.merit else 1.0)
+    return Fit(weights, contributions, dense / best.merit if best.merit else None, doubt)
 
 
-def _trust(ours: Evaluation, popular: Evaluation) -> float:
-    """From 0 to 1, as our lead grows to two standard errors. On thin data a small lead is chance,
-    all the more since the model and the weights were chosen on these same pairs."""
-    if (lead := ours.merit - popular.merit) <= 0:
-        return float(lead == 0)
-    leads = [values - popular.per_user[name] for name, values in ours.per_user.items()]
-    variance = leads[0].var() / len(leads[0]) if leads else 0
-    return min(1.0, lead**2 / (4 * variance)) if variance else 1.0
+def _trust(one: Evaluation, other: Evaluation) -> float:
+    """From 0 to 1, as the first one's lead grows to two standard errors."""
+    (ours,), (theirs,) = one.per_user.values(), other.per_user.values()
+    lead, variance = max(0.0, np.mean(ours - theirs)), np.var(ours - theirs) / len(ours)
+    return float(min(1, lead**2 / (4 * variance)) if variance else lead > 0)
 
 
 def _only(like: Weights, choose: Callable[[Weights], np.ndarray]) -> Weights:

@@ -32,6 +32,11 @@ class History(NamedTuple):
     def owners(self) -> np.ndarray:
         return np.arange(len(self.indptr) - 1).repeat(np.diff(self.indptr))
 
+    def mean(self, table: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """For each user, the mean of their items' rows of `table`, weighted by `shares`."""
+        shape = len(self.indptr) - 1, len(table)
+        return sp.csr_array((shares, self.items, self.indptr), shape) @ table
+
     def shares(self, is_timed: bool) -> np.ndarray:
         """`[entries, ways]`: each item's share of its user, equally, by age and by place."""
         ways, owners = [np.ones(len(self.items), np.float32)], self.owners
@@ -109,6 +114,11 @@ class Past:
         logs -= self.popularity @ logs / self.pairs.nnz
         return np.hstack([logs, logs[:, 2:3] ** 2 / 4], dtype=np.float32)
 
+    @cached_property
+    def vogue(self) -> np.ndarray:
+        """The item signals that some users follow more than others: popularity, and a trend."""
+        return self.item_signals[:, [0, 2] if self.is_timed else []].copy()
+
     @property
     def freshness(self) -> np.ndarray | np.float32:
         """A weight for each pair, which halves every two windows. Without times it is 1."""
@@ -121,7 +131,8 @@ class Past:
         items, (age, place, *counts) = history.items, history.entries.T
         rate = np.log((self.repeaters[items] + 1) / (self.popularity[items] + 4))
         of_pair = np.ones_like(age), np.log(0.1 + age), *np.log1p([place, *counts])
-        return np.stack([*of_pair, rate, self.item_signals[items, 0]], 1, dtype=np.float32)
+        size = np.log(np.diff(history.indptr)[history.owners] / 10)
+        return np.stack([*of_pair, rate, self.item_signals[items, 0], size], 1, dtype=np.float32)
 
     def history(
         self,

@@ -144,10 +144,11 @@ class Run:
                 ids, vectors = list(compress(ids, has_vector)), vectors[has_vector]
             sides[side] = ids, vectors
         export_vectors(folder, sides, overwrite)
-        if share := (self.result.get("blend") or {}).get("dot_product_share"):
+        blend = self.result.get("blend") or {}
+        if (share := blend.get("dot_product_share")) is not None:
             console.print(
                 "The vectors are the dot-product part of the blend. On the validation pairs, they "
-                f"reach {share:.0%} of its {self.model.config['valid_metric']}."
+                f"reach {share:.0%} of its {blend['metric']}."
             )
 
     def _allowed(self, inputs: Inputs, allow: Ids | None, deny: Ids | None) -> np.ndarray | None:

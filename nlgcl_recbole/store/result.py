@@ -45,7 +45,9 @@ class BlendSummary(TypedDict, total=False):
     # Those of a refit on a future split.
     refit_weights: list[float]
     contributions: dict[str, float]
-    dot_product_share: float
+    metric: str
+    dot_product_share: float | None
+    toward_popularity: float
 
 
 @dataclass(frozen=True, eq=False)

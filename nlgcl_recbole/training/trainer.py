@@ -46,7 +46,8 @@ class Trainer(BaseTrainer):
         self.average = WeightAverage(model, settings.average_decay)
         self.guard = DivergenceGuard(settings.learning_rate, model.loss_settings)
         self.best = self.weights()
-        is_replayed = model.device.type == "cuda" and model.can_replay
+        is_nvidia = model.device.type == "cuda" and torch.version.cuda
+        is_replayed = is_nvidia and model.backend != "recbole_gnn" and model.can_replay
         self._backward = Replay() if is_replayed else backward
 
     @torch.no_grad()

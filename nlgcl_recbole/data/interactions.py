@@ -14,6 +14,14 @@ from nlgcl_recbole.settings.rules import Statistics
 
 # A giant has more than this many times the mean user's pairs.
 _GIANT = 20
+# No pair counts more than this many times the median one, nor less than its inverse.
+_WEIGHT_RANGE = 6
+
+
+def damped(totals: np.ndarray) -> np.ndarray:
+    """`log₂(1 + total / median)`, so that the unit does not matter and no pair can rule."""
+    weights = np.log2(1 + totals / np.median(totals)) if len(totals) else totals
+    return weights.clip(1 / _WEIGHT_RANGE, _WEIGHT_RANGE).astype(np.float32)
 
 
 def first_of_each_pair(
@@ -38,6 +46,7 @@ class Interactions:
     items: np.ndarray
     # Nanoseconds since 1970 where the table holds dates, and otherwise its own numbers.
     times: np.ndarray | None = None
+    # As the table gives them. Those of a pair's rows add up, and are `damped` where they are used.
     weights: np.ndarray | None = None
     # Marks each row that repeats an earlier pair; `None` where none is known to.
     is_repeat: np.ndarray | None = None
@@ -60,11 +69,26 @@ class Interactions:
         return replace(self, **joined)  # type: ignore[arg-type]
 
     def distinct(self) -> Self:
-        return self if self.is_repeat is None else replace(self, is_repeat=None)[~self.is_repeat]
+        return self if self.is_repeat is None else self._merged_into(~self.is_repeat)
 
     def deduplicated(self) -> Self:
         """The first row of each pair, whatever `is_repeat` says."""
-        return replace(self, is_repeat=None)[first_of_each_pair(self.users, self.items)]
+        return self._merged_into(first_of_each_pair(self.users, self.items))
+
+    def _merged_into(self, rows: np.ndarray) -> Self:
+        kept = replace(self, is_repeat=None)[rows]
+        if self.weights is None or not len(kept):
+            return kept
+        return replace(kept, weights=self._totals[kept.users, kept.items])
+
+    @property
+    def _totals(self) -> sp.csr_array:
+        return sp.csr_array((self.weights, (self.users, self.items)))
+
+    @cached_property
+    def pair_weights(self) -> np.ndarray | None:
+        """For each entry of `matrix`."""
+        return None if self.weights is None else damped(self._totals.data)
 
     def renumbered(self) -> Self:
         """With only the ids that occur, in the order in which they do."""

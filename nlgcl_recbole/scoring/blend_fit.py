@@ -69,7 +69,7 @@ def _prior(past: Past, kinds: int) -> Weights:
         prior.model[:], prior.popularity[:] = (0.6, 0.1), 0.3
         prior.links[:, 0, 0] = 1, 0.5, 2
     if past.repeats:
-        prior.own_items[:] = 1.5, 0, -0.2, 0, 1, 0.3, 0, 0
+        prior.own_items[:8] = 1.5, 0, -0.2, 0, 1, 0.3, 0, 0
     return prior
 
 

@@ -22,11 +22,12 @@ _AGE, _PLACE = 0, 1
 
 
 class History(NamedTuple):
-    """Some users' items, as CSR rows, and the row of `Past.entries` for each."""
+    """Some users' items, as CSR rows, with the row of `Past.entries` and the weight of each."""
 
     indptr: np.ndarray
     items: np.ndarray
     entries: np.ndarray
+    weights: np.ndarray
 
     @property
     def owners(self) -> np.ndarray:
@@ -38,10 +39,11 @@ class History(NamedTuple):
         return sp.csr_array((shares, self.items, self.indptr), shape) @ table
 
     def shares(self, is_timed: bool) -> np.ndarray:
-        """`[entries, ways]`: each item's share of its user, equally, by age and by place."""
-        ways, owners = [np.ones(len(self.items), np.float32)], self.owners
+        """`[entries, ways]`: each item's share of its user, by weight; and by age and by place."""
+        ways, owners = [self.weights], self.owners
         if is_timed:
-            ways += [1 / (1 + self.entries[:, _AGE]), (1 + self.entries[:, _PLACE] / 2) ** -1.5]
+            decays = 1 / (1 + self.entries[:, _AGE]), (1 + self.entries[:, _PLACE] / 2) ** -1.5
+            ways += [self.weights * decay for decay in decays]
         shares = [way / np.bincount(owners, way)[owners] for way in ways]
         return np.stack(shares, 1, dtype=np.float32)
 
@@ -56,17 +58,19 @@ class Past:
     trends: np.ndarray
     # For each item, how many users took it again. It is empty unless repeats count.
     repeaters: np.ndarray
+    # For each pair, if the events have weights.
+    weights: np.ndarray | None = None
 
     @classmethod
-    def of_pairs(cls, pairs: sp.csr_array) -> Self:
+    def of_pairs(cls, pairs: sp.csr_array, weights: np.ndarray | None = None) -> Self:
         entries, trends = (np.zeros((n, 0), np.float32) for n in (pairs.nnz, pairs.shape[1]))
-        return cls(pairs, entries, trends, np.zeros(0, np.float32))
+        return cls(pairs, entries, trends, np.zeros(0, np.float32), weights)
 
     @classmethod
     def of(cls, events: Interactions, repeats: bool) -> Self:
-        pairs, n_items = events.matrix, events.matrix.shape[1]
+        pairs, n_items, weights = events.matrix, events.matrix.shape[1], events.pair_weights
         if events.times is None and not repeats:
-            return cls.of_pairs(pairs)
+            return cls.of_pairs(pairs, weights)
         ages = np.zeros(len(events)) if events.times is None else _ages(events.times)
         keys = events.users << 32 | events.items
         order = np.argsort(keys)
@@ -75,14 +79,16 @@ class Past:
         latest = np.minimum.reduceat(ages, starts)
         counts = [np.add.reduceat(np.exp2(-ages / life), starts) for life in _OWN_HALF_LIVES]
         entries = np.stack([latest, _places(pairs.indptr, latest), *counts], 1, dtype=np.float32)
-        repeaters = np.bincount(pairs.indices, np.diff(starts, append=len(keys)) > 1, n_items)
+        sizes = np.diff(starts, append=len(keys))
+        repeaters = np.bincount(pairs.indices, sizes > 1, n_items)
+        worth = 1 if weights is None else weights.repeat(sizes if repeats else 1)
         if not repeats:
             ages, items, repeaters = np.maximum.reduceat(ages, starts), pairs.indices, repeaters[:0]
         lives = () if events.times is None else _TREND_HALF_LIVES
         trends = np.zeros((n_items, len(lives)), np.float32)
         for column, life in enumerate(lives):
-            trends[:, column] = np.bincount(items, np.exp2(-ages / life), n_items)
-        return cls(pairs, entries, trends, repeaters.astype(np.float32))
+            trends[:, column] = np.bincount(items, worth * np.exp2(-ages / life), n_items)
+        return cls(pairs, entries, trends, repeaters.astype(np.float32), weights)
 
     @property
     def is_timed(self) -> bool:
@@ -105,7 +111,7 @@ class Past:
     def item_signals(self) -> np.ndarray:
         """`[items, signals]`: the centred logarithms of popularity and, with times, of the trends
         and the item's age; then the square of one trend's, which lets its slope bend."""
-        columns = [self.popularity.clip(min=1)]
+        columns = [np.bincount(self.pairs.indices, self.weights, len(self.trends)).clip(min=1)]
         if self.is_timed:
             ages = np.zeros(len(self.trends), np.float32)
             np.maximum.at(ages, self.pairs.indices, self.entries[:, _AGE])
@@ -121,8 +127,9 @@ class Past:
 
     @property
     def freshness(self) -> np.ndarray | np.float32:
-        """A weight for each pair, which halves every two windows. Without times it is 1."""
-        return np.exp2(-self.entries[:, _AGE] / 2) if self.is_timed else np.float32(1)
+        """Each pair's weight, which with times halves every two windows."""
+        weights = np.float32(1) if self.weights is None else self.weights
+        return weights * np.exp2(-self.entries[:, _AGE] / 2) if self.is_timed else weights
 
     def own_signals(self, history: History) -> np.ndarray:
         """`[entries, signals]`: what says that a user will take one of their own items again."""
@@ -132,7 +139,9 @@ class Past:
         rate = np.log((self.repeaters[items] + 1) / (self.popularity[items] + 4))
         of_pair = np.ones_like(age), np.log(0.1 + age), *np.log1p([place, *counts])
         size = np.log(np.diff(history.indptr)[history.owners] / 10)
-        return np.stack([*of_pair, rate, self.item_signals[items, 0], size], 1, dtype=np.float32)
+        weight = [] if self.weights is None else [np.log(history.weights)]
+        signals = [*of_pair, rate, self.item_signals[items, 0], size, *weight]
+        return np.stack(signals, 1, dtype=np.float32)
 
     def history(
         self,
@@ -146,19 +155,20 @@ class Past:
         indptr = np.append(0, counts.cumsum(dtype=np.int64))
         places = np.arange(indptr[-1]) + (lows - indptr[:-1]).repeat(counts)
         items, entries = self.pairs.indices[places].astype(np.int32), self.entries[places]
+        weights = np.ones(len(items), np.float32) if self.weights is None else self.weights[places]
         if again is not None and len(items):
             is_again = again[np.arange(len(users)).repeat(counts), items]
             entries[is_again, : _PLACE + 1] = 0
             entries[is_again, _PLACE + 1 :] += 1
         if fresh is None or not fresh.nnz:
-            return History(indptr, items, entries)
+            return History(indptr, items, entries, weights)
         added, now = np.diff(fresh.indptr), np.ones((fresh.nnz, entries.shape[1]), np.float32)
         if entries.shape[1]:
             entries[:, _PLACE] += added.repeat(counts)
             now[:, _AGE], now[:, _PLACE] = 0, (added.repeat(added) - 1) / 2
         at = indptr[1:].repeat(added)
         items, entries = np.insert(items, at, fresh.indices), np.insert(entries, at, now, 0)
-        return History(indptr + fresh.indptr, items, entries)
+        return History(indptr + fresh.indptr, items, entries, np.insert(weights, at, 1))
 
 
 def _ages(times: np.ndarray) -> np.ndarray:

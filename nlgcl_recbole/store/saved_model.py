@@ -81,6 +81,8 @@ class SavedModel:
         arrays |= {f"weights/{name}": array for name, array in self.weights.items()}
         arrays |= pair_arrays({**self.pairs, "filtered": self.ruled_out.pairs})
         arrays |= {f"past/{name}": getattr(self.past, name) for name in _SIGNALS}
+        if self.past.weights is not None:
+            arrays["past/weights"] = self.past.weights
         if self.past.pairs.nnz != self.pairs["train"].nnz:
             arrays |= pair_arrays({"past": self.past.pairs})
         if isinstance(blend := self.scorer, BlendScorer):
@@ -114,7 +116,8 @@ class SavedModel:
         )
         past = Past.of_pairs(matrix("past", n_users) if "past/indptr" in arrays else pairs["train"])
         if "past/entries" in arrays:
-            past = Past(past.pairs, *(arrays[f"past/{name}"] for name in _SIGNALS))
+            entries, trends, repeaters = (arrays[f"past/{name}"] for name in _SIGNALS)
+            past = Past(past.pairs, entries, trends, repeaters, arrays.get("past/weights"))
         if (len(past.entries), len(past.trends)) != (past.pairs.nnz, n_items):
             raise ValueError("the signals do not fit the pairs")
         scorer = _scorer(arrays, pairs["train"], past) if width else None

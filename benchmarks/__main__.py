@@ -17,6 +17,7 @@ from benchmarks import (
     searching,
     serving,
     speed,
+    updating,
 )
 from benchmarks.common import LOGS, SETS, Bench
 
@@ -33,8 +34,11 @@ BENCHMARKS = {
     "loading": loading.loading,
     "serving": serving.serving,
     "fold_in": serving.fold_in,
+    "updates": updating.updates,
+    "update_time": updating.update_time,
+    "weights": updating.weights,
     "scale": scale.scale,
-    "giants": scale.giants,
+    "blend_growth": scale.blend_growth,
     "presets": accuracy.presets,
     "baseline_steps": baselines.steps,
     "published": baselines.published,

@@ -50,10 +50,12 @@ def scale(bench: Bench) -> Figures:
     }
 
 
-def giants(bench: Bench) -> Figures:
-    """The blend's time, after one epoch."""
+def blend_growth(bench: Bench) -> Figures:
+    """The blend's cost after one epoch, as the graph grows and where one node is a giant."""
     bench.warm_up()
+    graphs = {name: partial(planted_pairs, *SHAPES[name]) for name in ("a tenth", "15 million")}
+    graphs |= {f"giant {side}": partial(_with_a_giant, f"{side}_id") for side in ("item", "user")}
     return {
-        name: bench.kept(name, _measure, bench, partial(_with_a_giant, f"{name}_id"), "--epochs=1")
-        for name in ("user", "item")
+        name: bench.kept(f"blend {name}", _measure, bench, make, "--epochs=1")
+        for name, make in graphs.items()
     }

@@ -17,8 +17,9 @@ _HOMES = {
     "study": "experiments.study",
     "train": "pipeline.train",
     "tune": "experiments.tune",
+    "update": "pipeline.update",
 }
-_VERBS = "compare", "evaluate", "load", "study", "train", "tune"
+_VERBS = "compare", "evaluate", "load", "study", "train", "tune", "update"
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from nlgcl_recbole.models.nlgcl import NLGCL
     from nlgcl_recbole.pipeline.evaluate import evaluate
     from nlgcl_recbole.pipeline.train import train
+    from nlgcl_recbole.pipeline.update import update
     from nlgcl_recbole.plugin.registration import register
     from nlgcl_recbole.serving.run import Run, load
 

@@ -18,6 +18,9 @@ rating:
 quantity:
   - [quantity, qty, units, unitssold, quantitysold, quantityordered, orderquantity, orderqty,
      itemquantity, productquantity, salesquantity, salesqty, purchasequantity, purchaseqty]
+event:
+  - [eventtype, actiontype, behaviortype, behaviourtype, interactiontype, eventname]
+  - [event, action, behavior, behaviour, interaction]
 # Outcomes. Each may also begin with is, has, was, did or would, or end in flag, ind or yn.
 label:
   - [click, clicked, clicks, clk, label]

@@ -36,6 +36,9 @@ rating_col: ~
 time_col: ~
 label_col: ~
 quantity_col: ~
+weight_col: ~             # quantities, play counts or seconds
+event_col: ~
+event_weights: ~          # such as {view: 1, purchase: 5}; 0 drops a kind
 missing_ids: ~            # drop or keep, for NA among ids that are numbers; ~ asks
 time_format: ~
 encoding: ~               # UTF-8, or what a byte-order mark says

@@ -1,4 +1,5 @@
 import io
+import re
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
@@ -79,6 +80,12 @@ def python(code, *arguments):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def examples(page, heading):
+    """The language and the code of each block under a heading."""
+    section = (ROOT / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    return re.findall(r"```(sh|python)\n(.*?)```", section, re.DOTALL)
 
 
 def prepared(data, **settings):

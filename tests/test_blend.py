@@ -351,3 +351,10 @@ def test_links_that_point_outside_the_items_are_refused(shop):
     files.save_arrays(Path("r/model.safetensors"), arrays, metadata)
     with pytest.raises(nl.UserError, match="links do not fit"):
         nl.load("r")
+
+
+def test_an_item_that_only_one_giant_took_has_no_links():
+    giant = pd.DataFrame({"user_id": "giant", "item_id": [f"i{n}" for n in range(3000)]})
+    run = nl.train(pd.concat([clicks(), giant]), refit=True, **QUICK | {"epochs": 1})
+    has_links = run.model.scorer.links.weights[1:, :2].any((1, 2))
+    assert set(np.array(run.items)[has_links]) == set(clicks().item_id)

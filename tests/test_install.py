@@ -10,7 +10,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from helpers import ROOT, python
+from helpers import ROOT, examples, python
 from nlgcl_recbole.models.registry import our_models
 from nlgcl_recbole.settings.schema import COMMON_SETTINGS
 
@@ -25,12 +25,6 @@ def pip(verb, *words):
     run(
         sys.executable, "-m", "pip", verb, "--no-deps", "--no-build-isolation", "--no-index", *words
     )
-
-
-def examples(page, heading):
-    """The language and the code of each block under a heading."""
-    section = (ROOT / page).read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"```(sh|python)\n(.*?)```", section, re.DOTALL)
 
 
 @pytest.fixture(scope="module")

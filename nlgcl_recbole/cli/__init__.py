@@ -9,7 +9,17 @@ from collections.abc import Sequence
 import typer
 
 from nlgcl_recbole import memory
-from nlgcl_recbole.cli import compare, evaluate, export, recommend, similar, study, train, tune
+from nlgcl_recbole.cli import (
+    compare,
+    evaluate,
+    export,
+    recommend,
+    similar,
+    study,
+    train,
+    tune,
+    update,
+)
 from nlgcl_recbole.cli.signals import signals_as_exceptions
 from nlgcl_recbole.console import console
 from nlgcl_recbole.errors import UserError
@@ -24,6 +34,7 @@ app = typer.Typer(
 )
 _TAKES_KEYS = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_TAKES_KEYS)(train.train)
+app.command()(update.update)
 app.command()(recommend.recommend)
 app.command()(similar.similar)
 app.command()(evaluate.evaluate)

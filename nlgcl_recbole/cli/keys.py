@@ -30,7 +30,7 @@ _TEXT_KEYS = (
 _SWITCHES = ("repeats", "blend")
 
 
-def _value(key: str, typed: str) -> Any:
+def value_of(key: str, typed: str) -> Any:
     if typed in ("None", "~", "null"):
         return None
     if key.endswith(_TEXT_KEYS) and key != "val_interval":
@@ -72,13 +72,15 @@ def parse_keys(words: Sequence[str]) -> dict[str, Any]:
             files = [f for v in values for f in ([v] if Path(v).exists() else v.split())]
             keys[key] = [*keys.get(key, []), *files]
         else:
-            keys[key] = _value(key, values[0])
+            keys[key] = value_of(key, values[0])
     return keys
 
 
 def arguments_of(context: typer.Context) -> dict[str, Any]:
     """A verb's options and settings. With no `--out`, a new folder in `runs/` is named."""
     arguments = given(**context.params) | parse_keys(context.args)
+    if isinstance(typed := arguments.get("event_weights"), str):
+        arguments["event_weights"] = value_of("event_weights", typed)
     # In Python, a tuple is a given split.
     if paths := list(arguments.pop("data", ())):
         arguments["data"] = paths

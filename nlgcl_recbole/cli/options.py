@@ -21,6 +21,7 @@ Out = Annotated[
     text("A .csv, .tsv, .parquet or .xlsx file; or else standard output.", metavar="FILE"),
 ]
 Threads = Annotated[int | None, Option(min=1, help="Threads to use; all cores by default.")]
+Device = Annotated[str | None, text("cpu or cuda; cuda if there is one.")]
 Texts = list[str] | None
 Asked = Annotated[
     Texts, text("ID,ID or a file of ids; or else all. It may be repeated.", metavar="IDS")
@@ -61,6 +62,14 @@ TABLE = (
     _flag("min_rating", "The lowest rating that counts.", "N", float),
     _flag("label_col", "A column whose no is dropped; not:NAME drops its yes; or none."),
     _flag("quantity_col", "A column whose negative rows are dropped, or none."),
+)
+# How to read times and weights, for the verbs that train.
+EVENTS = (
+    _flag("time_col", "The column of times, or DATE,TIME."),
+    _flag("time_format", "Such as '%d/%m/%y %H:%M'."),
+    _flag("weight_col", "A column of quantities, play counts or seconds."),
+    _flag("event_col", "The column of kinds of event."),
+    _flag("event_weights", "Such as '{view: 1, purchase: 5}'; 0 drops a kind.", "MAP"),
 )
 EXPERIMENT = (
     Parameter("preset", Parameter.KEYWORD_ONLY, default=None, annotation=Preset),

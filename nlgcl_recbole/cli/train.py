@@ -11,7 +11,7 @@ from nlgcl_recbole.cli.keys import arguments_of
 from nlgcl_recbole.cli.options import text
 
 
-@options.taking(options.TABLE)
+@options.taking((*options.TABLE, *options.EVENTS))
 def train(
     context: typer.Context,
     dataset: options.Dataset = None,
@@ -34,12 +34,8 @@ def train(
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
     ] = False,
     threads: options.Threads = None,
-    device: Annotated[str | None, text("cpu or cuda; cuda if there is one.")] = None,
+    device: options.Device = None,
     seed: Annotated[int | None, text("Seeds the split and the training.", metavar="N")] = None,
-    time_col: Annotated[
-        str | None, text("The column of times, or DATE,TIME.", "--time_col")
-    ] = None,
-    time_format: Annotated[str | None, text("Such as '%d/%m/%y %H:%M'.", "--time_format")] = None,
     min_interactions: Annotated[
         int | None, text("Keep the k-core.", "--min_interactions", metavar="K")
     ] = None,

@@ -24,7 +24,7 @@ from nlgcl_recbole.settings.schema import K_CORE_KEYS, DataSettings
 
 REPEATED = "a repeated pair"
 OUTSIDE_CORE = "its user or item has too few pairs, or too many"
-_WEIGHT_FIELD = "event weight"
+WEIGHT_FIELD = "event weight"
 
 
 def dataset_config(settings: DataSettings) -> Any:
@@ -35,7 +35,7 @@ def dataset_config(settings: DataSettings) -> Any:
 def _fields(dataset: Dataset) -> dict[str, str]:
     """The field that holds each column of `Interactions`."""
     ids = {"users": dataset.uid_field, "items": dataset.iid_field}
-    return ids | {"times": dataset.time_field, "weights": _WEIGHT_FIELD}
+    return ids | {"times": dataset.time_field, "weights": WEIGHT_FIELD}
 
 
 def interactions_of(dataset: Dataset) -> Interactions:
@@ -208,6 +208,6 @@ def split_interactions(
     ids: Any = {"user_ids": interactions.user_ids, "item_ids": interactions.item_ids}
     train, valid, test = (replace(interactions_of(part), **ids) for part in dataset.build())
     if not settings.repeats:
-        return Split(train, valid, test)
+        return Split(train, valid, test, log=None if interactions.is_plain else interactions)
     pasts = train, train + valid, train + valid + test
     return Split(train.deduplicated(), valid.deduplicated(), test.deduplicated(), pasts, True)

@@ -51,6 +51,23 @@ class Interactions:
     # Marks each row that repeats an earlier pair; `None` where none is known to.
     is_repeat: np.ndarray | None = None
 
+    @classmethod
+    def of_pairs(
+        cls, user_ids: Sequence[str], item_ids: Sequence[str], pairs: sp.csr_array
+    ) -> Self:
+        users, items = np.array(pairs.nonzero(), np.int64)
+        return cls(user_ids, item_ids, users, items)
+
+    def named(self) -> pd.DataFrame:
+        """`user` and `item`, as the readers give them."""
+        sides = {"user": (self.users, self.user_ids), "item": (self.items, self.item_ids)}
+        return pd.DataFrame(
+            {
+                role: pd.Categorical.from_codes(codes - 1, ids)
+                for role, (codes, ids) in sides.items()
+            }
+        )
+
     def __len__(self) -> int:
         return len(self.users)
 
@@ -67,6 +84,10 @@ class Interactions:
             name: np.concatenate([c, other.columns[name]]) for name, c in self.columns.items()
         }
         return replace(self, **joined)  # type: ignore[arg-type]
+
+    @property
+    def is_plain(self) -> bool:
+        return self.times is None and self.weights is None
 
     def distinct(self) -> Self:
         return self if self.is_repeat is None else self._merged_into(~self.is_repeat)
@@ -111,6 +132,13 @@ class Interactions:
         """Users × items, true where there is a pair."""
         shape = len(self.user_ids) + 1, len(self.item_ids) + 1
         return binary_matrix(self.users, self.items, shape)
+
+    @property
+    def weighted_matrix(self) -> sp.csr_array | None:
+        pairs, weights = self.matrix, self.pair_weights
+        if weights is None:
+            return None
+        return sp.csr_array((weights, pairs.indices, pairs.indptr), pairs.shape)
 
     @cached_property
     def statistics(self) -> Statistics:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from recbole.utils import FeatureSource, FeatureType
 
 from nlgcl_recbole.data.catalogue import Source
-from nlgcl_recbole.data.dataset import REPEATED, PairDataset, dataset_config
+from nlgcl_recbole.data.dataset import REPEATED, WEIGHT_FIELD, PairDataset, dataset_config
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.readers.rows import LoadReport, Request, joined, read_features, read_parts
 from nlgcl_recbole.data.readers.sources import table_sources
@@ -43,9 +43,12 @@ class Loaded(NamedTuple):
     is_future: bool
 
 
-def load(source: Source, settings: DataSettings, **request: bool) -> Loaded:
-    """`request` may set `doubts` and `time_if_any` of the reader's `Request`."""
-    loaded = _Tables(source, settings, request).loaded
+def load(
+    source: Source, settings: DataSettings, options: TableSettings | None = None, **request: bool
+) -> Loaded:
+    """`options` replace those in `settings`. `request` may set `doubts` and `time_if_any` of the
+    reader's `Request`."""
+    loaded = _Tables(source, settings, options or table_settings(settings), request).loaded
     # Arrow would keep the reader's memory, which is of no use to training.
     pa.default_memory_pool().release_unused()
     return loaded
@@ -54,8 +57,14 @@ def load(source: Source, settings: DataSettings, **request: bool) -> Loaded:
 class _Tables(PairDataset):
     """It reads the ids, and only those other columns that a filter or the split needs."""
 
-    def __init__(self, source: Source, settings: DataSettings, request: dict[str, Any]) -> None:
-        self.source, self.settings, self.request = source, settings, request
+    def __init__(
+        self,
+        source: Source,
+        settings: DataSettings,
+        options: TableSettings,
+        request: dict[str, Any],
+    ) -> None:
+        self.source, self.settings, self.options, self.request = source, settings, options, request
         self.role_fields = {role: getattr(settings, key) for role, key in _FIELD_KEYS.items()}
         self.file_size_list = []
         super().__init__(dataset_config(settings))
@@ -80,8 +89,8 @@ class _Tables(PairDataset):
             others={name: kind for name, kind in filters.items() if name not in fields.values()},
         )
         names = fields | {f"other {name}": name for name in request.others}
-        options, tables = table_settings(settings), self.source.tables
-        frames = read_parts(tables, options, self.report, request)
+        frames = read_parts(self.source.tables, self.options, self.report, request)
+        names["weight"] = WEIGHT_FIELD
         self.inter_feat = joined(frames).rename(columns=names)
         if len(frames) > 1:
             self._file_of_row = np.arange(len(frames)).repeat([len(frame) for frame in frames])
@@ -110,7 +119,7 @@ class _Tables(PairDataset):
         wanted = {
             name: kind for name, kind in request.others.items() if name not in self.field2type
         }
-        frame = read_features(path, role, table_settings(self.settings), wanted)
+        frame = read_features(path, role, self.options, wanted)
         frame = frame.rename(columns={role: id_field} | {f"other {n}": n for n in wanted})
         self._describe(frame, FeatureSource(role))
         return frame.dropna(subset=id_field).drop_duplicates(id_field)
@@ -140,27 +149,33 @@ class _Tables(PairDataset):
             self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()
             if not self.settings.repeats:
                 self._drop_repeats_across_files()
+                rows = self._weighed_within_files(rows, files)
         else:
             self._filter_by_inter_num()
-        if self.inter_feat.empty:
-            cause = "The filters leave nothing" if self.report.rows else "The data has no rows"
-            raise UserError("\n".join([f"{cause} to train on.", *self.report.lines()]))
-
         if self.settings.repeats:
             del self.report.dropped[REPEATED]
         keeps_times = is_timed and (is_future or self.settings.eval_args.order == "TO")
         interactions = self._interactions(rows, keeps_times)
         self.loaded = Loaded(interactions, self.file_size_list, self.report, is_future)
 
+    def _weighed_within_files(self, rows: pd.DataFrame, files: np.ndarray) -> pd.DataFrame:
+        """A test row must not add to the weight of a training pair."""
+        if WEIGHT_FIELD not in rows:
+            return rows
+        pairs = [rows[self.uid_field], rows[self.iid_field]]
+        first = pd.Series(files, rows.index).groupby(pairs, observed=True).transform("min")
+        return rows[first == files]
+
     def _interactions(self, rows: pd.DataFrame, is_timed: bool) -> Interactions:
         """Those of `rows` whose user and item the k-core has kept, repeats included."""
         user_ids, users = self._coded(rows, self.uid_field, self.user_feat)
         item_ids, items = self._coded(rows, self.iid_field, self.item_feat)
         times = rows[self.time_field].to_numpy(copy=True) if is_timed else None
+        weights = rows[WEIGHT_FIELD].to_numpy(copy=True) if WEIGHT_FIELD in rows else None
         if len(rows) == len(self.inter_feat):
-            return Interactions(user_ids, item_ids, users, items, times)
+            return Interactions(user_ids, item_ids, users, items, times, weights)
         is_repeat = np.isin(rows.index, self.inter_feat.index, invert=True)
-        whole = Interactions(user_ids, item_ids, users, items, times, is_repeat=is_repeat)
+        whole = Interactions(user_ids, item_ids, users, items, times, weights, is_repeat)
         return whole[(users > 0) & (items > 0)]
 
     def _filter_by_inter_num(self) -> None:

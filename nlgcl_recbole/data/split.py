@@ -26,6 +26,8 @@ class Split:
     repeats: bool = False
     # Whether each part follows the one before in time. Later users and items then have later codes.
     is_future: bool = False
+    # With no `pasts`: the rows that the parts were merged from, if they have times or weights.
+    log: Interactions | None = None
 
     def __iter__(self) -> Iterator[Interactions]:
         return iter((self.train, self.valid, self.test))
@@ -52,6 +54,11 @@ class Split:
     def past(self, n_parts: int) -> Interactions:
         """The events of the first parts."""
         return self.pasts[n_parts - 1] if self.pasts else reduce(add, list(self)[:n_parts])
+
+    @property
+    def events(self) -> Interactions | None:
+        """Every event, where the pairs alone do not give them."""
+        return self.pasts[-1] if self.pasts else self.log
 
     @cached_property
     def learnt_from(self) -> Interactions:

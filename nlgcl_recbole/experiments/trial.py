@@ -50,7 +50,7 @@ class Trial:
 def shared_graph(split: Split) -> "Graph":
     from nlgcl_recbole.ops.graph import Graph
 
-    return Graph(split.learnt_from.matrix)
+    return Graph(split.learnt_from.matrix, split.learnt_from.pair_weights)
 
 
 def run_trial(

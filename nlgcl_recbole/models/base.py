@@ -75,8 +75,9 @@ class GeneralGraphRecommender(GeneralRecommender):
         width, self.seen = self.settings.embedding_size, self.interactions.matrix
         # The trials of a search share one graph, and what is derived from it.
         shared = getattr(dataset, "shared_graph", None)
-        self.graph, self.is_graph_shared = shared or Graph(self.seen), bool(shared)
-        # What `propagate` runs over. The start and fold-in always use `graph`.
+        self.graph = shared or Graph(self.seen, self.interactions.pair_weights)
+        self.is_graph_shared = bool(shared)
+        # What `propagate` runs over. The start and fold-in use `plain_graph`.
         self.weighted_graph = self.graph
         self.backend = backend_name(config["backend"], self.device)
         self.threads, self.seed = config["threads"] or torch.get_num_threads(), config["seed"]
@@ -120,7 +121,9 @@ class GeneralGraphRecommender(GeneralRecommender):
         return self._first_rows == [table[1].tolist() for table in self.tables]
 
     def plain_graph(self) -> Graph:
-        """`graph` for a brief use. If training has other weights, these go with the copy."""
+        """With equal pairs, for a brief use. If training has other weights, these go with it."""
+        if self.graph.pair_weights is not None:
+            return Graph(self.seen)
         return self.graph if self.weighted_graph is self.graph else copy.copy(self.graph)
 
     def begin_epoch(self, epoch: int) -> None:

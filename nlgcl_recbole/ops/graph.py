@@ -17,17 +17,31 @@ class Graph:
 
     `seen` is the binary user × item matrix `R`. A node of degree 0 has a zero row. In CSR order,
     the first `n_pairs` entries of `Â` are the pairs of `R`, and the rest are their mirrors.
+    With `pair_weights`, those are the entries of `R`, and a degree `d` sums them.
     """
 
-    def __init__(self, seen: sp.csr_array) -> None:
+    def __init__(self, seen: sp.csr_array, pair_weights: np.ndarray | None = None) -> None:
         self.n_users, self.n_items = seen.shape
         self.n_nodes, self.n_pairs = self.n_users + self.n_items, seen.nnz
         by_item = seen.tocsc()
         self.indptr = np.concatenate([seen.indptr, by_item.indptr[1:].astype(np.int64) + seen.nnz])
         self.indices = np.concatenate([seen.indices + self.n_users, by_item.indices], dtype="int32")
         self.degree = self._normalising_degree = np.diff(self.indptr)
+        self.pair_weights = pair_weights
+        if pair_weights is not None:
+            self._normalising_degree = np.bincount(self.indices, self._mirrored(), self.n_nodes)
         self.item_factors: np.ndarray | None = None
         self._derived: dict[Hashable, Any] = {}
+
+    def _mirrored(self) -> np.ndarray:
+        """The pair's weight for each entry of `Â`."""
+        assert self.pair_weights is not None
+        by_item = np.argsort(self.indices[: self.n_pairs], kind="stable")
+        return np.concatenate([self.pair_weights, self.pair_weights[by_item]])
+
+    @property
+    def _divisors(self) -> np.ndarray:
+        return np.where(self._normalising_degree > 0, self._normalising_degree, 1)
 
     def cached(self, key: Hashable, build: Callable[[], T]) -> T:
         """Keep a form of this graph for as long as the graph lives."""
@@ -41,7 +55,8 @@ class Graph:
         items = self.indices[: self.n_pairs][mask] - self.n_users
         indptr = np.append(0, mask.cumsum())[self.indptr[: self.n_users + 1]]
         entries = np.ones(len(items), bool), items, indptr.astype(np.int32)
-        graph = Graph(sp.csr_array(entries, (self.n_users, self.n_items)))
+        weights = None if self.pair_weights is None else self.pair_weights[mask]
+        graph = Graph(sp.csr_array(entries, (self.n_users, self.n_items)), weights)
         if not renormalise:
             graph._normalising_degree = self._normalising_degree
         return graph
@@ -50,9 +65,10 @@ class Graph:
         """Entries in proportion to `1 / (√d_u · d_i^exponent)`, with the same sum of squares."""
         if exponent == 0.5:
             return self
-        degree = self.degree.clip(min=1).astype(float)
+        degree = self._divisors.astype(float)
         factors = degree[self.n_users :] ** (0.5 - exponent)
         of_users = (1 / degree[: self.n_users]).repeat(self.degree[: self.n_users])
+        of_users *= 1 if self.pair_weights is None else self.pair_weights**2
         squares = np.bincount(self.indices[: self.n_pairs], of_users, self.n_nodes) / degree
         by_item = squares[self.n_users :]
         graph = copy.copy(self)
@@ -63,11 +79,13 @@ class Graph:
         """The entries of `Â` in CSR order, on the CPU."""
 
         def build() -> Tensor:
-            degree = torch.from_numpy(self._normalising_degree)
-            scale = degree.clamp(min=1).to(dtype).rsqrt().numpy()
+            scale = torch.from_numpy(self._divisors).to(dtype).rsqrt().numpy()
             if self.item_factors is not None:
                 scale[self.n_users :] *= self.item_factors
-            return torch.from_numpy(np.repeat(scale, self.degree) * scale[self.indices])
+            entries = np.repeat(scale, self.degree) * scale[self.indices]
+            if self.pair_weights is not None:
+                entries *= self._mirrored()
+            return torch.from_numpy(entries)
 
         return self.cached(("weights", dtype), build)
 

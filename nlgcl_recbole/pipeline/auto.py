@@ -84,7 +84,8 @@ def search(
     `keep` gets the trials so far after each one. Given back as `finished`, they are not run again.
     """
     trials: list[Tried] = []
-    metric, graph = config.training.valid_metric, Graph(split.learnt_from.matrix)
+    metric, train = config.training.valid_metric, split.learnt_from
+    graph = Graph(train.matrix, train.pair_weights)
     sign = sign_of(metric)
 
     def tried(point: Point) -> tuple[Tried, str]:

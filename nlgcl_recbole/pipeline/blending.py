@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.scoring import blend_fit
@@ -16,10 +17,8 @@ from nlgcl_recbole.scoring.protocol import SPARE_RANKS, Question, questions
 from nlgcl_recbole.scoring.references import references
 from nlgcl_recbole.scoring.scorer import TrainingPairs
 from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.schema import accuracy_metric
 from nlgcl_recbole.store.result import BlendSummary, FitResult
-
-# The metrics that can judge a blend's weights. The others measure no user's accuracy.
-_ACCURACIES = {"hit", "map", "mrr", "ndcg", "precision", "recall"}
 
 
 class _Signals(NamedTuple):
@@ -43,8 +42,7 @@ def served(
     if config.run.blend and not model:
         raise UserError(f"{config.run.model} has no user and item vectors, and so no blend.")
 
-    metric = config.training.valid_metric
-    metric = metric if metric.lower().partition("@")[0] in _ACCURACIES else "NDCG@10"
+    metric = accuracy_metric(config.training.valid_metric)
 
     def as_of(n_parts: int) -> _Signals:
         past = Past.of(split.past(n_parts), split.repeats)
@@ -53,10 +51,10 @@ def served(
             return _Signals(past, cooccurring, None)
         return _Signals(past, cooccurring, blend_fit.blend_of(model, past, cooccurring, threads))
 
-    def fitted(blend: BlendScorer, question: Question) -> blend_fit.Fit:
+    def fitted(blend: BlendScorer, question: Question, part: Interactions) -> blend_fit.Fit:
         judging = config.training.model_copy(update={"valid_metric": metric})
         sample = question.validator(judging, blend_fit.MOST_USERS)
-        return blend_fit.fit_weights(blend, sample)
+        return blend_fit.fit_weights(blend, sample, part.weighted_matrix)
 
     valid, test = questions(split.pairs, split.repeats, split.is_future)
     first, summary = as_of(1), earlier
@@ -65,14 +63,14 @@ def served(
     if first.blend and last.blend:
         summary = earlier or BlendSummary(weights=first.blend.weights.flat.tolist())
         if valid.target.nnz:
-            weights, gains, share, doubt = fitted(first.blend, valid)
+            weights, gains, share, doubt = fitted(first.blend, valid, split.valid)
             summary = BlendSummary(
                 weights=weights.flat.tolist(), metric=metric, contributions=gains
             )
             summary |= {"dot_product_share": share, "toward_popularity": doubt}
         if refits and split.is_future and test.target.nnz:
             # No figure judges the refitted model, so the latest window may teach its blend too.
-            latest = fitted(last.blend, test).weights.flat
+            latest = fitted(last.blend, test, split.test).weights.flat
             summary["refit_weights"] = ((latest + summary["weights"]) / 2).tolist()
         chosen = (earlier or {}).get("refit_weights", summary["weights"])
         first, last = first.weighed(chosen), last.weighed(chosen)

@@ -65,6 +65,9 @@ def prepare(
         doubts = not (is_legacy and model_so_far)
         loaded = load(source, config.data, doubts=doubts, time_if_any=is_open and not begun)
         report = loaded.report
+        if not len(loaded.interactions):
+            cause = "The filters leave nothing" if report.rows else "The data has no rows"
+            raise UserError("\n".join([f"{cause} to train on.", *report.lines()]))
         console.print("\n".join(report.lines()))
         config = config.changed(split="future") if loaded.is_future else config
         split = _split(loaded, config.data)
@@ -98,6 +101,7 @@ def prepare(
         path=paths[0] if len(paths) == 1 else paths or None,
         rows=report.rows,
         dropped=dict(report.dropped),
+        has_dates=report.has_dates,
     )
     return Prepared(config, split, summary, report.filtered, is_open and not report.is_atomic)
 
@@ -130,9 +134,5 @@ def _split(loaded: Loaded, settings: DataSettings) -> Split:
         split = split_interactions(shuffled, by_user)
     if len(core) < len(events) or sum(split.sizes.values()) < len(events.distinct()):
         # Whatever a k-core has kept out of a part, its user still knows.
-        sides = {"user": (events.users, events.user_ids), "item": (events.items, events.item_ids)}
-        named = {
-            role: pd.Categorical.from_codes(codes - 1, ids) for role, (codes, ids) in sides.items()
-        }
-        report.filtered.append(pd.DataFrame(named))
+        report.filtered.append(events.named())
     return split

@@ -184,6 +184,8 @@ def _fit_and_serve(
     with isolated(config):
         result = served(result, config, split, first.blend if first else None, at.plan.refit)
     model = saved(result.scorer, result.weights, result.past)
+    if first or not at.plan.fits_twice:
+        model = replace(model, events=(split if at.plan.refit else data.split).events)
     return replace(result, scorer=None, weights={}, past=None), model
 
 

@@ -1,5 +1,6 @@
 """The report of one run."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from nlgcl_recbole.reports import plots, verdict
@@ -13,6 +14,10 @@ _ADDS = (
     "set to 0 and its best 100 items are ranked again. The signals overlap, so the shares do "
     "not add up."
 )
+
+
+def settings_table(config: Mapping[str, Any]) -> Table:
+    return Table("Settings", ["Key", "Value"], [[key, str(value)] for key, value in config.items()])
 
 
 def run_report(result: FitResult, data: DataSummary, whose: str, test_with_valid: Metrics) -> str:
@@ -42,6 +47,6 @@ def run_report(result: FitResult, data: DataSummary, whose: str, test_with_valid
             * bool(rows)
         ),
         plots.learning_curves(result.history, config["valid_metric"]),
-        Table("Settings", ["Key", "Value"], [[key, str(value)] for key, value in config.items()]),
+        settings_table(config),
     ]
     return page(f"{config['model']}, preset {config['preset']}, on {data['name']}", lead, blocks)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from nlgcl_recbole.settings.schema import sign_of
-from nlgcl_recbole.store.result import BlendSummary
+from nlgcl_recbole.store.result import BlendSummary, Metrics, Update
 
 REFERENCE_TITLES = {
     "popularity": "popularity",
@@ -23,6 +23,11 @@ def lost_to(
         for reference, theirs in references.items()
         if sign_of(name) * (theirs[name] - ours[name]) > 0
     ]
+
+
+def before_update(update: Update) -> dict[str, Metrics]:
+    simple = {REFERENCE_TITLES[name]: own for name, own in update["references"].items()}
+    return {"this run": update["before"], **simple}
 
 
 def mostly_popular(blend: BlendSummary | None) -> list[str]:

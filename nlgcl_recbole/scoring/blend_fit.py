@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from nlgcl_recbole.scoring import links
 from nlgcl_recbole.scoring.blend import BlendScorer, Weights
@@ -19,6 +20,8 @@ _NEWTON_STEPS = 3
 _PULL = 1.0
 # Some of the fit always stays, so that ties are broken and exported vectors differ by user.
 _FARTHEST = 0.95
+# In an update, the weights so far count as this many users' evidence.
+_MEMORY = 500
 
 
 class Fit(NamedTuple):
@@ -39,8 +42,9 @@ def blend_of(
     later = past.pairs if past.pairs.nnz > model.trained.matrix.nnz else None
     user_vectors = model.vectors_of(users, later)
     item_vectors = np.where(has_vector, model.item_vectors, 0)
+    linked = item_vectors * links.linkable(past)[:, None]
     # Ridge links gained nothing on logs.
-    kinds = [cooccurring, links.by_cosine(item_vectors, 3 if past.is_timed else 8, threads)]
+    kinds = [cooccurring, links.by_cosine(linked, 3 if past.is_timed else 8, threads)]
     kinds += [] if past.is_timed else [links.by_ridge(past, threads)]
     if later is not None:
         # An item that the model never saw points where its users do, at the usual length.
@@ -76,7 +80,9 @@ def _prior(past: Past, kinds: int) -> Weights:
 class Shortlists:
     """The candidates of users who have a validation pair among them, with their signals."""
 
-    def __init__(self, blend: BlendScorer, ranking: Evaluation) -> None:
+    def __init__(
+        self, blend: BlendScorer, ranking: Evaluation, worth: sp.csr_array | None = None
+    ) -> None:
         is_hit = hits(ranking.ranked, ranking.target)
         kept = np.flatnonzero(is_hit.any(1) & blend.has_user[ranking.users])
         self.is_hit, self.is_padding = is_hit[kept], ranking.ranked[kept] == 0
@@ -85,6 +91,9 @@ class Shortlists:
         self.signals = blend.signals(users, items) if len(kept) else np.zeros(0)
         # As in NDCG@10, a user with more pairs weighs each of them less.
         wanted = (self.is_hit / self.n_wanted[:, None]).astype(np.float32)
+        if worth is not None and len(kept):
+            rows, places = self.is_hit.nonzero()
+            wanted[rows, places] *= worth[users[rows], items[rows, places]]
         self.wanted = wanted * np.float32(len(kept) / (wanted.sum() or 1))
 
     def _scores(self, weights: np.ndarray) -> np.ndarray:
@@ -125,8 +134,9 @@ class Shortlists:
         return float((found / gains.cumsum()[self.n_wanted - 1]).sum())
 
 
-def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
-    """`sample` judges by one metric of each user's accuracy."""
+def fit_weights(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | None = None) -> Fit:
+    """`sample` judges by one metric of each user's accuracy. `worth` weighs its pairs: a fit to
+    equal pairs would undo the weights that the model has learnt from."""
 
     def judged(weights: Weights, depth: int = 1) -> Evaluation:
         return sample.deepened(depth).evaluate(replace(blend, weights=weights))
@@ -134,7 +144,7 @@ def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
     weights = prior = blend.weights
     # With times, the prior is further from the best weights, and so are the first candidates.
     for _ in range(2 if blend.past.is_timed else 1):
-        shortlists = Shortlists(blend, judged(weights, CANDIDATES))
+        shortlists = Shortlists(blend, judged(weights, CANDIDATES), worth)
         if not len(shortlists.signals):
             return Fit(prior, {}, None, 0.0)
         weights = prior.shaped(shortlists.improved(weights.flat, prior.flat))
@@ -160,6 +170,16 @@ def fit_weights(blend: BlendScorer, sample: Evaluator) -> Fit:
             contributions[name] = 1 - shortlists.ndcg(without.flat) / whole
     dense = judged(weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)).merit
     return Fit(weights, contributions, dense / best.merit if best.merit else None, doubt)
+
+
+def nudged(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | None) -> Weights:
+    """The weights, moved toward those that best predict a few further pairs."""
+    weights = blend.weights
+    shortlists = Shortlists(blend, sample.deepened(CANDIDATES).evaluate(blend), worth)
+    if not (n_users := len(shortlists.signals)):
+        return weights
+    step = shortlists.improved(weights.flat, weights.flat) - weights.flat
+    return weights.shaped(weights.flat + step * n_users / (n_users + _MEMORY))
 
 
 def _trust(one: Evaluation, other: Evaluation) -> float:

@@ -28,6 +28,13 @@ def _by_user(pairs: sp.csr_array, exponent: float) -> np.ndarray:
     return np.diff(pairs.indptr).clip(min=1).astype(np.float32) ** np.float32(exponent)
 
 
+def linkable(past: Past) -> np.ndarray:
+    """False for an item that only one giant took."""
+    sizes = np.diff(past.pairs.indptr)
+    of_giants = past.pairs.indices[(sizes >= neighbours.MOST_PAIRS).repeat(sizes)]
+    return (past.popularity != 1) | (np.bincount(of_giants, minlength=len(past.trends)) == 0)
+
+
 def by_cooccurrence(past: Past, threads: int) -> Neighbours:
     """`R̃ᵀR̃`. With times, a link leads to what the item's users took lately."""
     pairs, counts, freshness = past.pairs, past.popularity.clip(min=1), past.freshness
@@ -60,7 +67,9 @@ def _clusters(directions: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray
 def by_cosine(vectors: np.ndarray, power: int, threads: int) -> Neighbours:
     directions, has_vector = unit(vectors), np.count_nonzero(vectors, 1) > 0
     items, cosines = (np.zeros((len(vectors), N_LINKS), kind) for kind in (np.int32, np.float32))
-    for members, pool in _clusters(directions, threads):
+    searched = np.union1d(0, np.flatnonzero(has_vector))
+    for group in _clusters(directions[searched], threads):
+        members, pool = (searched[places] for places in group)
         _, *places = np.intersect1d(members, pool, True, return_indices=True)
         itself = sp.csr_array((np.ones(len(places[0]), bool), places), (len(members), len(pool)))
         ranker = Ranker(directions[pool], has_vector[pool], threads)

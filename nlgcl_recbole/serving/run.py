@@ -172,7 +172,7 @@ class Run:
 def load(path: str | Path, *, threads: int | None = None) -> Run:
     """Open a run folder. It holds only arrays and JSON, so opening it executes nothing."""
     folder, threads = RunFolder(arguments.path("run", path)), arguments.threads(threads)
-    model, result = folder.read_model(), folder.read_result()
+    model, result = folder.read()
     if result is None:
         console.print(f"{path} is unfinished: this is its best model so far. --resume goes on.")
     return Run(model, result or {}, folder.path, threads)

@@ -33,6 +33,12 @@ def sign_of(metric: str) -> int:
     return -1 if metric.lower().startswith(("averagepopularity", "giniindex")) else 1
 
 
+def accuracy_metric(preferred: str) -> str:
+    """`preferred`, if it measures the accuracy of each user's list."""
+    accuracies = "hit", "map", "mrr", "ndcg", "precision", "recall"
+    return preferred if preferred.lower().partition("@")[0] in accuracies else "NDCG@10"
+
+
 def _interval(text: str) -> str:
     for part in text.split(";"):
         ends = re.fullmatch(r"[\[(]([^,]+),([^,]+)[\])]", part.strip())
@@ -51,6 +57,15 @@ def listed(value: Any) -> Any:
     if isinstance(value, str):
         return [part.strip() for part in value.split(",")]
     return value if isinstance(value, list | tuple) else [value]
+
+
+def _by_kind(weights: Any) -> dict[str, Any]:
+    if not isinstance(weights, Mapping) or not weights or None in weights.values():
+        raise ValueError("write it as '{view: 1, purchase: 5}', with a space after each colon")
+    by_kind = {str(kind).strip().lower(): weight for kind, weight in weights.items()}
+    if len(by_kind) < len(weights):
+        raise ValueError("it names a kind twice, and letter case does not matter")
+    return by_kind
 
 
 def _metric(name: str) -> str:
@@ -182,6 +197,9 @@ class TableSettings(Checked):
     time_col: str | None = None
     label_col: str | None = None
     quantity_col: str | None = None
+    weight_col: str | None = None
+    event_col: str | None = None
+    event_weights: Annotated[dict[str, Weight], BeforeValidator(_by_kind)] | None = None
     missing_ids: Literal["drop", "keep"] | None = None
     time_format: str | None = None
     encoding: str | None = None
@@ -315,6 +333,11 @@ class ExperimentSettings(Checked):
     workers: Annotated[Count, Field(le=1024)] | None = None
     ray: str | None = None
     overwrite: bool = False
+
+
+class UpdateSettings(Checked):
+    epochs: Whole
+    learning_rate: Positive | None
 
 
 class StudyDesign(Checked):

@@ -17,6 +17,7 @@ def unused_keys(config: RunConfig) -> dict[str, str]:
     if not config.spec.is_ours:
         reason = f"{model} runs under its own trainer, which lacks it"
         unused = dict.fromkeys(OUR_TRAINING_KEYS - {"backend"} | {"adam_beta1"}, reason)
+        unused |= dict.fromkeys(["weight_col", "event_weights"], f"{model} takes no weights")
         if not model.endswith(":NCL"):
             unused["warm_up_step"] = f"{model} has no warm-up. Use --grace_epochs to delay stopping"
         return unused

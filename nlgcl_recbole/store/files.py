@@ -24,10 +24,11 @@ _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.
 
 
 @contextmanager
-def replacing_all(*paths: Path) -> Iterator[list[Path]]:
+def replacing_all(*paths: Path, may_mix: bool = False) -> Iterator[list[Path]]:
     """Yields temporary names, which take the places of `paths` once all are safely on disk.
 
-    The paths share a folder. A later file is never left beside an earlier one of another set.
+    The paths share a folder. A later file is never left beside an earlier one of another set; or,
+    if they `may_mix`, no file is ever missing.
     """
     try:
         for path in paths:
@@ -43,7 +44,7 @@ def replacing_all(*paths: Path) -> Iterator[list[Path]]:
                 with partial.open("r+b") as file:
                     os.fsync(file.fileno())
                 shutil.copymode(target if target.exists() else blank, partial)
-            for target in targets[1:]:
+            for target in () if may_mix else targets[1:]:
                 target.unlink(missing_ok=True)
             for partial, target in zip(partials, targets, strict=True):
                 partial.replace(target)

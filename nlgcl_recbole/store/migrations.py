@@ -26,6 +26,7 @@ _UNDIGESTED: dict[str, Any] = {"fitted_mix": False}
 _UNDIGESTED |= {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
 # Settings that it lacked, with the values at which it ran.
 _ADDED = {"blend": False, "repeats": False, "split_at": None}
+_ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
 _UNDIGESTED |= _ADDED
 
 
@@ -33,6 +34,12 @@ def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
     plan = Plan(**{"is_legacy": True, **stored})
     # A run's plan has every setting, and an experiment's only those that were given.
     return replace(plan, config={**_ADDED, **plan.config}) if is_run else plan
+
+
+def settings_of(model: SavedModel) -> dict[str, Any]:
+    """With the values at which it was trained for the settings that its release lacked."""
+    lacked = _UNDIGESTED if "nl_form" in model.config else _ADDED
+    return {**lacked, **model.config}
 
 
 def digested_settings(config: "RunConfig") -> dict[str, Any]:
@@ -71,8 +78,9 @@ def split_as_begun(
     as_written = Split(train, valid, test)
     if as_written.checksum == checksum or not model:
         return as_written
-    parts = (np.array(model.pairs[part].nonzero(), np.int64) for part in PARTS)
-    train, valid, test = (Interactions(model.users, model.items, *part) for part in parts)
+    train, valid, test = (
+        Interactions.of_pairs(model.users, model.items, model.pairs[part]) for part in PARTS
+    )
     stored = Split(train, valid, test)
     # A refitted model no longer holds the split.
     if stored.checksum != checksum or not _is_of_the_same_table(split, report, model):

@@ -36,6 +36,8 @@ class DataSummary(TypedDict):
     test: int
     rows: int
     dropped: dict[str, int]
+    # Whether the times are dates, and not plain numbers.
+    has_dates: bool
 
 
 class BlendSummary(TypedDict, total=False):
@@ -48,6 +50,24 @@ class BlendSummary(TypedDict, total=False):
     metric: str
     dot_product_share: float | None
     toward_popularity: float
+
+
+class Update(TypedDict):
+    """An entry of a result's `updates`. `docs/run-folder.md` explains the keys."""
+
+    name: str
+    until: str | None
+    rows: int
+    dropped: dict[str, int]
+    events: int
+    new_users: int
+    new_items: int
+    judged_users: int
+    before: Metrics
+    references: Mapping[str, Metrics]
+    epochs: int
+    learning_rate: float
+    seconds: float
 
 
 @dataclass(frozen=True, eq=False)

@@ -51,7 +51,17 @@ class RunFolder(Folder):
             return None
         return self.read_json(self.result)
 
+    def read(self) -> tuple[SavedModel, dict[str, Any] | None]:
+        """A model and the result that belongs to it, even while an update replaces them."""
+        model, result = self._read_model()
+        if result is None and "updates" in ((result := self.read_result()) or {}):
+            return self._read_model()
+        return model, result
+
     def read_model(self) -> SavedModel:
+        return self._read_model()[0]
+
+    def _read_model(self) -> tuple[SavedModel, dict[str, Any] | None]:
         if not self.path.is_dir():
             raise UserError(f"There is no run folder {self.path}.")
         if not self.marker.exists():
@@ -62,7 +72,8 @@ class RunFolder(Folder):
                 f"{self.path} holds no model yet. Run its training command again with --resume."
             )
         with self.reading(self.model):
-            return SavedModel.from_arrays(*files.load_arrays(self.model))
+            arrays, metadata = files.load_arrays(self.model)
+            return SavedModel.from_arrays(arrays, metadata), metadata.get("result")
 
     def read_held_out(self) -> SavedModel | None:
         if not self.held_out.exists():
@@ -148,4 +159,21 @@ class RunFolder(Folder):
             result_file.write_text(json.dumps(result, indent=2) + "\n")
             self.mark()
         for file in (*[self.held_out] * (not keeps_held_out), self.checkpoint, self._next_held_out):
+            file.unlink(missing_ok=True)
+
+    def write_updated(
+        self, model: SavedModel, held_out: SavedModel | None, result: Mapping[str, Any], report: str
+    ) -> None:
+        """The model's file holds the result too, so one rename moves readers to the new run."""
+        paths = *[self.held_out] * bool(held_out), self.model, self.result, self.report
+        with files.replacing_all(*paths, may_mix=True) as partials:
+            *held_out_file, model_file, result_file, report_file = partials
+            if held_out:
+                files.save_arrays(held_out_file[0], *held_out.to_arrays())
+            arrays, metadata = model.to_arrays()
+            files.save_arrays(model_file, arrays, metadata | {"result": result})
+            result_file.write_text(json.dumps(result, indent=2) + "\n")
+            report_file.write_text(report, "utf-8")
+            self.mark()
+        for file in (*[self.held_out] * (not held_out), self.checkpoint, self._next_held_out):
             file.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
+from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.pairs import json_array, pair_arrays
 from nlgcl_recbole.data.split import PARTS
 from nlgcl_recbole.errors import UserError
@@ -20,6 +21,7 @@ from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
 
 _TABLES = ("user_vectors", "item_vectors", "fold_in")
 _SIGNALS = ("entries", "trends", "repeaters")
+_SIDES, _VALUES = ("users", "items"), ("times", "weights")
 
 
 class RuledOut(NamedTuple):
@@ -41,6 +43,11 @@ class RuledOut(NamedTuple):
         rows = np.flatnonzero(np.diff(pairs.indptr)[n_rows:])
         return cls(pairs[:n_rows], [others[row] for row in rows], pairs[np.r_[0, n_rows + rows]])
 
+    def tables(self, users: Sequence[str], items: Sequence[str]) -> list[pd.DataFrame]:
+        """What `of` takes."""
+        sides = (self.pairs, users), (self.outsiders_pairs, self.outsiders)
+        return [Interactions.of_pairs(ids, items, pairs).named() for pairs, ids in sides]
+
 
 @dataclass(frozen=True, eq=False)
 class SavedModel:
@@ -58,6 +65,13 @@ class SavedModel:
     config: Mapping[str, Any]
     # What the blend and the references go by.
     past: Past
+    # What an update adds to, where `pairs` do not give it.
+    events: Interactions | None = None
+
+    def all_events(self) -> Interactions:
+        if self.events is not None:
+            return self.events
+        return Interactions.of_pairs(self.users, self.items, sum(self.pairs.values()))
 
     @property
     def repeats(self) -> bool:
@@ -88,6 +102,10 @@ class SavedModel:
         if isinstance(blend := self.scorer, BlendScorer):
             arrays |= {"links/items": blend.links.items, "links/weights": blend.links.weights}
             arrays["blend"] = blend.weights.flat
+        if self.events is not None:
+            columns = self.events.columns
+            arrays |= {f"events/{name}": columns[name].astype(np.int32) for name in _SIDES}
+            arrays |= {f"events/{name}": columns[name] for name in _VALUES if name in columns}
         if outsiders := self.ruled_out.outsiders:
             arrays |= pair_arrays({"outsiders": self.ruled_out.outsiders_pairs})
             arrays["outsiders/ids"] = json_array(outsiders)
@@ -124,8 +142,14 @@ class SavedModel:
         weights = {
             k.removeprefix("weights/"): v for k, v in arrays.items() if k.startswith("weights/")
         }
+        users, items, events = metadata["users"], metadata["items"], None
+        if "events/users" in arrays:
+            codes = [arrays[f"events/{name}"].astype(np.int64) for name in _SIDES]
+            events = Interactions(
+                users, items, *codes, *(arrays.get(f"events/{n}") for n in _VALUES)
+            )
         return cls(
-            **metadata, scorer=scorer, pairs=pairs, ruled_out=ruled_out, weights=weights, past=past
+            users, items, scorer, pairs, ruled_out, weights, metadata["config"], past, events
         )
 
 

@@ -89,7 +89,7 @@ class BaseTrainer(ABC):
             self.stopping.best_epoch,
             self.is_capped,
             self.steps,
-            statistics.median(self.step_times),
+            statistics.median(self.step_times or [0.0]),
             self.elapsed,
             fitted={name: getattr(self.model, name).tolist() for name in buffers},
         )

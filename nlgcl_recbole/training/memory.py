@@ -21,7 +21,10 @@ def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> flo
     if config.run.backend == "recbole_gnn":
         edges += 16 * width * pairs
     ranks = 12 * users * max(settings.topk)
-    return 4 * width * (tables * (users + items) + 4 * width) + edges + 300 * batch + drawn + ranks
+    step = 4 * width * (tables * (users + items) + 4 * width) + 300 * batch + drawn
+    # The blend comes once the trainer has gone. Most of it is the links, and their search.
+    blend = (20 * width * (users + items) + 7500 * items) * config.run.blend
+    return max(step, blend) + edges + ranks
 
 
 def require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:

@@ -11,7 +11,7 @@ import scipy.sparse as sp
 import torch
 from recbole.data.interaction import Interaction
 
-from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.data.interactions import Interactions, damped
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
@@ -83,11 +83,18 @@ class UnseenItems:
         return self._search(ends, point + seen_before[passed], side="right")
 
 
+def _in_proportion(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Systematic sampling: each place is drawn its expected number of times, up to rounding."""
+    ends, n = weights.cumsum(dtype=float), len(weights)
+    return np.searchsorted(ends, (np.arange(n) + rng.random()) * (ends[-1] / n)).clip(max=n - 1)
+
+
 class Batches:
     """`train_neg_sample_args` means what it does in RecBole.
 
     A user who has seen every item has no negative. Such pairs shape the graph, and are left
-    out of the batches.
+    out of the batches. With weights, an epoch is as long as without, and holds each pair in
+    proportion to its weight.
     """
 
     def __init__(
@@ -96,8 +103,9 @@ class Batches:
         self.model, self.args = model, settings.train_neg_sample_args
         self.shuffle = settings.shuffle
         self.unseen = UnseenItems(model.seen, self.args, model.device)
-        users, items = train.users, train.items
-        self.keys = _placed((users << 32 | items)[self.unseen.room[users] > 0], model.device)
+        has_negative = self.unseen.room[train.users] > 0
+        self.keys = _placed((train.users << 32 | train.items)[has_negative], model.device)
+        self.weights = None if train.weights is None else damped(train.weights)[has_negative]
         if not len(self.keys):
             raise UserError("Every user has seen every item, so there is nothing to learn.")
         self.pairs_per_batch = max(1, settings.train_batch_size // self.args.sample_num)
@@ -110,7 +118,10 @@ class Batches:
         model, times = self.model, self.args.sample_num
         is_cpu, seeded = devices.is_cpu(model.device), np.random.default_rng([seed, number])
         rng = seeded if is_cpu else _DeviceGenerator(seeded, model.device)
-        epoch = rng.permutation(self.keys) if self.shuffle else self.keys
+        epoch = self.keys
+        if self.weights is not None:
+            epoch = epoch[_placed(_in_proportion(self.weights, seeded), model.device)]
+        epoch = rng.permutation(epoch) if self.shuffle else epoch
         for start in range(0, len(epoch), self.pairs_per_batch):
             keys = epoch[start : start + self.pairs_per_batch]
             # The loss does not depend on a batch's order, and a CPU looks sorted users up faster.

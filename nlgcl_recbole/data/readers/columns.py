@@ -46,7 +46,8 @@ def _usual_names() -> dict[str, Any]:
 def tiers(header: Sequence[str], kind: str) -> list[list[int]]:
     """For each list of `columns.yaml` under `kind`, the columns that it names."""
     names = [folded(cell) for cell in header]
-    return [[n for n, name in enumerate(names) if name in tier] for tier in _usual_names()[kind]]
+    usual = _usual_names().get(kind, ())
+    return [[n for n, name in enumerate(names) if name in tier] for tier in usual]
 
 
 def is_a(name: str, kind: str) -> bool:
@@ -89,7 +90,8 @@ def candidates(header: Sequence[str], role: str, settings: TableSettings) -> lis
     if found or (chosen is not None and settings.insists_on(f"{role}_col")):
         return found
     # An atomic file that uses RecBole's own field name leaves no doubt.
-    if is_atomic(header) and (found := named(header, _usual_names()[role][0][0])):
+    own = _usual_names().get(role)
+    if own and is_atomic(header) and (found := named(header, own[0][0])):
         return found
     return next(filter(None, tiers(header, role)), [])
 

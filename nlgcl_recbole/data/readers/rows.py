@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
-from nlgcl_recbole.data.readers import columns, outcomes, times
+from nlgcl_recbole.data.readers import columns, outcomes, times, weights
 from nlgcl_recbole.data.readers.cells import Column, read_columns
 from nlgcl_recbole.data.readers.formats import Opener, reading
 from nlgcl_recbole.data.readers.sources import Tables, refuse_unused_sheet, table_sources
@@ -66,7 +66,7 @@ class Request:
 def read_interactions(
     data: Tables, settings: TableSettings, report: LoadReport, request: Request | None = None
 ) -> pd.DataFrame:
-    """The columns `user` and `item`, as categories; and what `request` asks for."""
+    """The columns `user` and `item`, as categories; any `weight`; and what `request` asks for."""
     return read_parts([data], settings, report, request or Request())[0]
 
 
@@ -81,8 +81,9 @@ def read_parts(
         for _, alike in groupby(tables, lambda t: (type(t), t.header, list(t.partition))):
             with reading((stack := Stack(list(alike))).name):
                 rows = _Rows(stack, settings, report, request)
+                of_kinds = rows.weigh_kinds()
                 filtered.append(rows.drop_refusals())
-                kept.append(rows.frame())
+                kept.append(rows.frame(rows.weigh_amounts(of_kinds)))
             named[rows.time_kind] = stack.name
         report.filtered.append(joined(filtered))
         frames.append(joined(kept))
@@ -137,8 +138,12 @@ def _roles(table: Table, settings: TableSettings, request: Request) -> dict[str,
     if request.rating or settings.insists_on("min_rating"):
         roles["rating"] = columns.require(table, "rating", settings)
     taken = list(roles.values())
+    roles |= weights.places(table, settings, taken[:2])
     for role in ("label", "quantity", "rating"):
-        if (index := columns.find(table, role, settings)) is not None and index not in taken:
+        index = columns.find(table, role, settings)
+        # A negative quantity is a return even where it is the weight.
+        is_weight = index == roles.get("weight") and role != "quantity"
+        if index is not None and index not in taken and not is_weight:
             roles[role] = index
     if not columns.is_chosen(table.header[roles["user"]], "user", settings):
         columns.refuse_session_for_person(table, roles)
@@ -209,6 +214,22 @@ class _Rows:
         self.report.drop(reason, np.count_nonzero(rows & self.keep))
         self.keep[rows] = False
 
+    def weigh_kinds(self) -> np.ndarray | None:
+        """A kind that weighs nothing goes first, as if its rows were not in the table."""
+        event, by_kind = self.roles.get("event"), self.settings.event_weights
+        if not (event and by_kind):
+            return None
+        found = weights.of_kinds(event, by_kind, self.keep)
+        self.drop(f"its {event.name} has a weight of 0", found == 0)
+        return found
+
+    def weigh_amounts(self, of_kinds: np.ndarray | None) -> np.ndarray | None:
+        if not (column := self.roles.get("weight")):
+            return of_kinds
+        amounts = weights.of_amounts(column, self.keep)
+        self.drop(f"{column.name} is 0", amounts == 0)
+        return amounts if of_kinds is None else amounts * of_kinds
+
     def drop_refusals(self) -> pd.DataFrame:
         """Drop the rows that say no, by an outcome, a return or a rating; and give their ids."""
         before = self.keep.copy()
@@ -240,12 +261,18 @@ class _Rows:
                 "the lowest rating that counts as an interaction."
             )
 
-    def frame(self) -> pd.DataFrame:
+    def frame(self, row_weights: np.ndarray | None) -> pd.DataFrame:
         """The rows that are kept. It also reports what was read."""
         request, roles, notes = self.request, dict(self.roles), list(self.table.notes)
         frame = self.ids.assign(**_other_columns(self.read, self.others, request.others))
         if request.rating:
             frame["rating"] = roles["rating"].numbers()
+        if row_weights is not None:
+            frame["weight"] = row_weights
+        if event := roles.get("event"):
+            notes += weights.kind_counts(event, are_weighed := bool(self.settings.event_weights))
+            if not are_weighed:
+                del roles["event"]
         frame = frame if self.keep.all() else frame[self.keep].reset_index(drop=True)
         if self.timed:
             # A dropped row needs no time.

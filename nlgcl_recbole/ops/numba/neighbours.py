@@ -9,7 +9,7 @@ from nlgcl_recbole.ops.numba.sparse import Array
 from nlgcl_recbole.ops.numba.topk import bar_for, beats, insert
 
 # An evenly spaced sample of this many stands for a larger item's users, or a larger user's items.
-_MOST_PAIRS = 2000
+MOST_PAIRS = 2000
 # Of Gauss-Seidel, in each local regression.
 _SWEEPS = 5
 
@@ -47,10 +47,13 @@ def _cooccurring(
     sums, found = np.zeros(len(scale), np.float32), np.empty(len(scale), np.float32)
     met = np.empty(len(scale) + 1, np.int32)
     for item in range(start, stop):
-        count, step = 0, (item_ptr[item + 1] - item_ptr[item]) // _MOST_PAIRS + 1
+        count, step = 0, (item_ptr[item + 1] - item_ptr[item]) // MOST_PAIRS + 1
         for place in range(item_ptr[item], item_ptr[item + 1], step):
             low, high = user_ptr[users[place]], user_ptr[users[place] + 1]
-            stride = (high - low) // _MOST_PAIRS + 1
+            stride = (high - low) // MOST_PAIRS + 1
+            # An item that only one giant took is like a million others, and gets no links.
+            if stride > 1 and item_ptr[item + 1] - item_ptr[item] == 1:
+                continue
             sampled = np.float32(step * stride)
             for entry in range(low + item % stride, high, stride):
                 met[count] = other = np.uint32(items[entry])

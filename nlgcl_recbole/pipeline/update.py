@@ -1,0 +1,99 @@
+"""`update`: check the request, claim the folder, and only then import what is heavy."""
+
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.readers.sources import Tables
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.serving.run import Run, load
+from nlgcl_recbole.settings import arguments
+from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.resolving import table_options
+from nlgcl_recbole.settings.schema import TableSettings, UpdateSettings
+from nlgcl_recbole.store import migrations
+from nlgcl_recbole.store.run_folder import RunFolder
+
+# A run may be updated on another machine than the one that trained it.
+_OF_THE_MACHINE = "threads", "device", "backend", "use_gpu", "gpu_id", "show_progress"
+# A new table has to fit these, or its rows would not compare with the run's.
+_BINDING = "weight_col", "event_weights", "time_col", "time_format", "field_separator"
+
+
+def update(
+    run: Run | str | Path,
+    data: Tables,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    epochs: int = 1,
+    learning_rate: float | None = None,
+    **options: Any,
+) -> Run:
+    """A run that also knows the events in `data`, and has trained on for `epochs`.
+
+    `run` stays as it is, unless `overwrite` is given with its folder as `out`, or with no `out`.
+    `options` are `threads`, `device` and `show_progress`, and those that say how to read `data`.
+    """
+    started, overwrite = time.perf_counter(), arguments.flag("overwrite", overwrite)
+    settings = UpdateSettings.check({"epochs": epochs, "learning_rate": learning_rate})
+    machine = {key: options.pop(key) for key in _OF_THE_MACHINE if key in options}
+    if out is None and overwrite:
+        out = run.path if isinstance(run, Run) else run
+    folder = None if out is None else RunFolder(arguments.path("out", out))
+    # The run is read under the lock, so that two updates in place cannot lose one's events.
+    with folder.claimed(resume=False, overwrite=overwrite) if folder else nullcontext():
+        run = run if isinstance(run, Run) else load(run)
+        config, reading = _config(run, machine), _reading(run, options)
+        source = catalogue.from_data(
+            data, config.data.model_copy(update={"benchmark_filename": None})
+        )
+        if len(source.tables) > 1:
+            raise UserError("An update takes one table or a list of them, and this is a split.")
+        preflight.import_recbole()
+        from nlgcl_recbole.pipeline.continuation import continued
+        from nlgcl_recbole.reports.updates import update_report
+
+        held_out = run.held_out_model()
+        if run.model.pairs["test"].nnz:
+            held_out = replace(run.model, weights={}, events=None)
+        model, entry = continued(run, source, config, reading, settings, started)
+        result = run.result | {
+            "format_version": RunFolder.version,
+            "metrics_from": "the held-out run, before any update",
+            "updates": [*run.result.get("updates", ()), entry],
+        }
+        if folder:
+            folder.write_updated(model, held_out, result, update_report(result))
+            return Run(model, result, folder.path, machine.get("threads"))
+    return Run(model, result, None, machine.get("threads"), held_out)
+
+
+def _config(run: Run, machine: dict[str, Any]) -> RunConfig:
+    if not run.result:
+        raise UserError(f"{run.path} is unfinished. Finish it with nlgcl train --resume.")
+    if ":" in (name := run.model.config["model"]):
+        raise UserError(
+            f"{name} runs under RecBole's own trainer, which cannot take new users and items. "
+            "Train again on all the data."
+        )
+    stored = migrations.settings_of(run.model)
+    return resolve({key: stored[key] for key in stored.keys() - set(_OF_THE_MACHINE)}, machine)
+
+
+def _reading(run: Run, options: dict[str, Any]) -> TableSettings:
+    config = run.model.config
+    binding = {key: config[key] for key in _BINDING if config.get(key)}
+    reading = table_options(binding | options).remembering(config)
+    for key in ("weight_col", "event_weights"):
+        if bool(getattr(reading, key)) != (key in binding):
+            raise UserError(
+                f"The run was trained without --{key}, so its weights would not compare with the "
+                "new ones. Leave it out, or train again."
+            )
+    return reading

@@ -1,0 +1,325 @@
+"""`update`: what it adds, what it keeps, and what a reader finds meanwhile."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from functools import reduce
+from http.client import HTTPConnection
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
+
+import nlgcl_recbole as nl
+from helpers import FIXTURES, QUICK, clicks, command, cut_short, examples, log, pairs_of
+from nlgcl_recbole.data.growth import grown
+from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.models.registry import our_models
+from nlgcl_recbole.store.run_folder import RunFolder
+
+LOG = log()
+OLD, DAY, NEXT = LOG[:8000], LOG[8000:8500], LOG[8500:]
+TIMED, SILENT = QUICK | {"split": None}, {"show_progress": False}
+NEWCOMER = pd.DataFrame({"user_id": "new", "item_id": ["i0", "i3", "i6", "i9", "fresh"]})
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    return nl.train(OLD, out=tmp_path_factory.mktemp("update") / "run", **TIMED)
+
+
+@pytest.fixture
+def run(trained):
+    return nl.load(shutil.copytree(trained.path, "r"))
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir()}
+
+
+def rows_of(events):
+    named = events.named().astype(str).assign(time=events.times)
+    return sorted(named.itertuples(index=False, name=None))
+
+
+def test_the_command_adds_the_events_and_leaves_the_run_alone(run):
+    before = contents("r")
+    DAY.to_csv("day.csv", index=False)
+    done = command("update", "r", "--data", "day.csv", "--out", "r2")
+    assert done.code == 0 and "Added 500 events" in done.out and "trending" in done.out
+    assert contents("r") == before
+    updated, whole = nl.load("r2"), LOG[:8500]
+    assert pairs_of(updated) == set(zip(whole.user_id, whole.item_id, strict=True))
+    assert updated.result == json.loads(Path("r2/result.json").read_text())
+    assert_frame_equal(updated.recommend(), nl.update(run, DAY, **SILENT).recommend())
+    assert nl.evaluate("r2") == pytest.approx(run.result["test"])
+    assert nl.evaluate("r2", NEXT)["ndcg@10"] > 1.2 * nl.evaluate("r", NEXT)["ndcg@10"]
+
+
+def test_the_signals_are_those_of_a_whole_training(run):
+    updated = nl.update(nl.update(run, DAY, **SILENT), NEXT, **SILENT)
+    whole = nl.train(LOG, **TIMED)
+    assert (updated.users, updated.items) == (whole.users, whole.items)
+    np.testing.assert_allclose(updated.model.past.entries, whole.model.past.entries, rtol=1e-5)
+    np.testing.assert_allclose(updated.model.past.trends, whole.model.past.trends, rtol=1e-5)
+
+
+def test_the_old_model_is_scored_on_the_new_events_first(run):
+    day = pd.concat([DAY, DAY[:40].assign(item_id="unheard of"), DAY[:9].assign(user_id="new")])
+    updated = nl.update(nl.update(run, day, **SILENT), NEXT, out="r2", **SILENT)
+    first, second = updated.result["updates"]
+    wanted = set(zip(day.user_id, day.item_id, strict=True)) - pairs_of(run)
+    wanted = pd.DataFrame(sorted(wanted), columns=["user_id", "item_id"]).query("user_id != 'new'")
+    counts, gain = wanted.user_id.value_counts(), 1 / np.log2(np.arange(10) + 2)
+    hits = run.recommend(counts.index).astype({"user_id": str, "item_id": str}).merge(wanted)
+    ideal = gain.cumsum()[counts[hits.user_id].clip(upper=10) - 1]
+    ndcg = (gain[hits["rank"] - 1] / ideal).sum() / len(counts)
+    assert first["before"] == pytest.approx({"ndcg@10": ndcg})
+    assert (first["judged_users"], first["new_users"]) == (len(counts), 1)
+    report = Path("r2/report.html").read_text()
+    for figure in (first["before"], second["before"], *second["references"].values()):
+        assert f"{figure['ndcg@10']:.4f}" in report
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"split": None},
+        {"split": None, "refit": False},
+        {"split": None, "with_valid": True, "repeats": True},
+        {"split": "time"},
+        {"weight_col": "plays"},
+        {"repeats": True, "refit": True},
+        {},
+    ],
+    ids=str,
+)
+def test_rows_that_the_run_holds_do_not_count_twice(settings):
+    table = LOG.assign(plays=LOG.index % 7 + 1)
+    run = nl.train(table[:8000], out="r", **QUICK | settings | {"epochs": 1})
+    same = nl.update("r", table[:8000], **SILENT)
+    assert same.result["updates"][0]["events"] == 0
+    assert_frame_equal(same.recommend(), run.recommend())
+    if "split" in settings or not settings:
+        once, overlapping = (nl.update("r", table[n:], **SILENT) for n in (8000, 0))
+        assert_frame_equal(once.recommend(), overlapping.recommend())
+        assert pairs_of(once, "train") == set(zip(LOG.user_id, LOG.item_id, strict=True))
+
+
+ROWS = st.lists(st.tuples(*[st.integers(1, 3)] * 3), max_size=12)
+
+
+@given(ROWS, ROWS)
+def test_growing_is_the_union_of_two_bags_of_rows(held, table):
+    def events(rows, ids):
+        return Interactions(ids, ids, *np.array(rows, np.int64).reshape(-1, 3).T)
+
+    held, table = events(held, [*"abc"]), events(table, [*"dba"])
+    whole, new = grown(held, table)
+    old, given_rows = rows_of(held), rows_of(table)
+    wanted = [r for r in {*old, *given_rows} for _ in range(max(old.count(r), given_rows.count(r)))]
+    assert rows_of(whole) == sorted(wanted) == sorted(old + rows_of(new))
+
+
+@pytest.mark.parametrize("model", our_models())
+def test_every_model_goes_on_from_its_weights(model):
+    run = nl.train(clicks(), model=model, refit=True, blend=False, **QUICK | {"epochs": 5})
+    updated = nl.update(run, NEWCOMER, **SILENT)
+    old, new = (one.model.weights["item_embedding.weight"][1:91] for one in (run, updated))
+    assert 0 < np.linalg.norm(new - old) < 0.2 * np.linalg.norm(old)
+    assert len(updated.recommend(["new"])) == 10
+    assert "fresh" in set(updated.recommend(["u0"], k=91).item_id)
+
+
+def test_a_new_user_gets_their_community_and_idle_users_keep_their_lists():
+    run = nl.train(clicks(), refit=True, blend=False, **QUICK | {"epochs": 8})
+    updated = nl.update(run, NEWCOMER, **SILENT)
+    assert all(int(item[1:]) % 3 == 0 for item in updated.recommend(["new"], k=5).item_id)
+    kept = run.recommend().merge(updated.recommend(), on=["user_id", "item_id"])
+    assert len(kept) > 0.9 * 10 * len(run.users)
+
+
+def test_no_epochs_leave_the_weights_and_refresh_the_signals(run):
+    updated = nl.update(run, DAY, epochs=0, **SILENT)
+    table, rows = "user_embedding.weight", slice(1, len(run.users) + 1)
+    assert np.array_equal(updated.model.weights[table][rows], run.model.weights[table][rows])
+    assert updated.model.past.pairs.nnz > run.model.past.pairs.nnz
+    assert np.array_equal(updated.model.scorer.weights.flat, run.model.scorer.weights.flat)
+
+
+def test_the_new_events_teach_the_blend(run):
+    """Its trends are turned against it, and two updates turn them back."""
+    blend = run.model.scorer
+    wrong = blend.weights._replace(popularity=-0.1 * blend.weights.popularity)
+    spoilt = nl.Run(replace(run.model, scorer=replace(blend, weights=wrong)), run.result, None)
+    days = LOG[8000:8300], LOG[8300:8600]
+    taught, untaught = (
+        reduce(
+            lambda run, day, n=n: nl.update(run, day, epochs=n, learning_rate=1e-9), days, spoilt
+        )
+        for n in (1, 0)
+    )
+    assert (
+        nl.evaluate(taught, LOG[8600:])["ndcg@10"]
+        > 1.2 * nl.evaluate(untaught, LOG[8600:])["ndcg@10"]
+    )
+
+
+def test_the_runs_filters_go_on():
+    table = clicks().assign(rating=5)
+    disliked = pd.DataFrame({"user_id": ["u0", "later"], "item_id": "i1", "rating": 1})
+    table = pd.concat([table.query("user_id != 'u0' or item_id != 'i1'"), disliked])
+    run = nl.train(table, min_rating=3, min_interactions=3, **QUICK)
+
+    def rows(user, *items, rating=5):
+        return pd.DataFrame({"user_id": user, "item_id": items, "rating": rating})
+
+    run = nl.update(run, [rows("later", "i4", "i7"), rows("later", "i10", rating=2)], **SILENT)
+    with pytest.raises(nl.UserError, match="not trained on"):
+        run.recommend(["later"])
+    run = nl.update(run, rows("later", "i13"), **SILENT)
+    listed = set(run.recommend(["later"], k=90).item_id)
+    assert set(run.items) - listed == {"i1", "i4", "i7", "i10", "i13"}
+    assert "i1" not in set(run.recommend(["u0"], k=90).item_id)
+
+
+def test_new_weights_add_to_the_old():
+    table = clicks().assign(event="view")
+    run = nl.train(table, event_weights={"view": 1, "buy": 6}, out="r", **QUICK)
+    with pytest.raises(nl.UserError, match="no event column"):
+        nl.update(run, clicks())
+    table[:1].assign(event="wish").to_csv("day.csv", index=False)
+    kinds = "--event_weights", "{view: 1, wish: 2}"
+    assert command("update", "r", "--data", "day.csv", "--overwrite", *kinds).code == 0
+    assert sorted(nl.load("r").model.past.weights)[-2:] == [1, 2]
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_a_run_of_format_1_is_updated(release):
+    old = nl.load(shutil.copytree(FIXTURES / f"release-{release}/run", "r"))
+    day = pd.DataFrame({"user_id": "new", "item_id": old.items[:3]})
+    nl.update("r", day, overwrite=True, **SILENT)
+    updated = nl.load("r")
+    assert pairs_of(updated) == pairs_of(old) | {("new", item) for item in old.items[:3]}
+    assert updated.model.weights.keys() == old.model.weights.keys()
+    assert len(updated.recommend(["new"], k=2)) == 2
+    assert nl.evaluate("r") == pytest.approx(old.result["test"])
+
+
+def test_a_day_with_no_events_changes_no_list(run):
+    DAY[:0].to_csv("day.csv", index=False)
+    assert command("update", "r", "--data", "day.csv", "--out", "r2").code == 0
+    assert_frame_equal(nl.load("r2").recommend(), run.recommend())
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (DAY, {"out": "r"}, "add --overwrite"),
+        (DAY.drop(columns="timestamp"), {}, "no time column"),
+        (DAY.assign(timestamp=range(500)), {}, "one order"),
+        (DAY.assign(plays=1), {"weight_col": "plays"}, "without --weight_col"),
+        ((DAY, NEXT), {}, "this is a split"),
+        (DAY, {"epochs": -1}, "epochs"),
+        (DAY, {"n_layers": 1}, "Unknown setting n_layers"),
+        (DAY, {"learning_rate": 1e9}, "diverged"),
+    ],
+)
+def test_a_bad_update_is_refused_and_nothing_is_lost(run, data, options, message):
+    before = contents("r")
+    with pytest.raises(nl.UserError, match=message):
+        nl.update("r", data, **SILENT | {"out": "r2"} | options)
+    assert contents("r") == before and not Path("r2").exists()
+
+
+def test_runs_that_cannot_go_on_are_refused_with_the_reason(monkeypatch):
+    clicks().to_csv("c.csv", index=False)
+    cut_short(monkeypatch, 2)
+    with pytest.raises(nl.UserError, match="unfinished"):
+        nl.update("r", NEWCOMER)
+    theirs = nl.train(clicks(), model="recbole:BPR", **QUICK | {"epochs": 1})
+    with pytest.raises(nl.UserError, match="RecBole's own trainer"):
+        nl.update(theirs, NEWCOMER)
+
+
+@pytest.mark.parametrize("renames", range(5))
+def test_a_kill_at_any_rename_leaves_the_old_run_or_the_new(run, renames, monkeypatch):
+    new, rename, done = nl.update(run, DAY, **SILENT), Path.replace, []
+
+    def until_killed(path, target):
+        if len(done) == renames:
+            raise KeyboardInterrupt
+        done.append(rename(path, target))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", until_killed)
+        nl.update("r", DAY, overwrite=True, **SILENT)
+    found = nl.load("r")
+    assert ("updates" in found.result) == (renames > 2)
+    assert_frame_equal(found.recommend(), (new if renames > 2 else run).recommend())
+    assert nl.evaluate(found) == pytest.approx(run.result["test"])
+    assert_frame_equal(nl.update("r", DAY, overwrite=True, **SILENT).recommend(), new.recommend())
+
+
+def test_a_reader_never_pairs_the_old_model_with_the_new_result(run, monkeypatch):
+    read_result = RunFolder.read_result
+
+    def after_an_update(folder):
+        monkeypatch.setattr(RunFolder, "read_result", read_result)
+        nl.update("r", DAY, overwrite=True, **SILENT)
+        return read_result(folder)
+
+    monkeypatch.setattr(RunFolder, "read_result", after_an_update)
+    found = nl.load("r")
+    assert "updates" in found.result and len(found.model.events) == 8500
+
+
+def test_two_updates_cannot_write_one_run(run):
+    with RunFolder(Path("r")).held(), pytest.raises(nl.UserError, match="Another run"):
+        nl.update("r", DAY, overwrite=True)
+
+
+def test_the_docs_service_swaps_in_the_docs_nightly_update(trained):
+    shutil.copytree(trained.path, "runs/shop")
+    pd.concat([DAY, DAY[:3].assign(user_id="zoë")]).to_csv("yesterday.csv", index=False)
+    ((_, nightly),), ((_, code),) = (
+        examples("docs/every-day.md", part) for part in ("The nightly update", "A web service")
+    )
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def source_for_zoe():
+        connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        connection.request("GET", "/zo%C3%AB")
+        rows = json.load(connection.getresponse())
+        assert [row["rank"] for row in rows] == list(range(1, 11))
+        return rows[0]["source"]
+
+    words = [sys.executable, "-c", code, "runs/shop", str(port)]
+    with subprocess.Popen(words, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as probe:
+                    if not probe.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.1)
+            sources = [source_for_zoe()]
+            with subprocess.Popen(
+                [sys.executable, "-m", "nlgcl_recbole", *nightly.split()[1:]]
+            ) as job:
+                while job.poll() is None:
+                    sources.append(source_for_zoe())
+            sources.append(source_for_zoe())
+        finally:
+            server.kill()
+    assert job.returncode == 0
+    assert [source for source, _ in groupby(sources)] == ["popular", "model"]

@@ -1,5 +1,6 @@
 """`weight_col` and `event_weights`: how they are read, and what they reach."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,11 @@ from hypothesis import strategies as st
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, log, pairs_of, prepared, same_weights
 from nlgcl_recbole.data.interactions import Interactions, damped
+from nlgcl_recbole.data.readers.rows import LoadReport, read_interactions
 from nlgcl_recbole.models.registry import our_models
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.settings.schema import TableSettings
 from nlgcl_recbole.training.sampler import Batches
 
 KINDS = {"view": 1, "purchase": 5}
@@ -160,6 +163,19 @@ def test_a_bad_weight_is_refused_with_its_line(column, cell):
     Path("t.csv").write_text(f"user_id,item_id,{column}\n,a,{cell}\nu,a,2\nu,b,{cell}\n")
     with pytest.raises(nl.UserError, match=rf"line 4: {column} .* is no weight"):
         prepared("t.csv", weight_col=column)
+
+
+@pytest.mark.parametrize(("other", "is_clear"), [("40", 0), ("2,5", 0), ("0.25", 1), ("7.125", 1)])
+def test_a_point_that_may_mark_thousands_is_asked_about(other, is_clear):
+    Path("t.csv").write_text(f"user_id;item_id;plays\nu;a;1.500\nu;b;{other}\n")
+    read = partial(
+        read_interactions, Path("t.csv"), TableSettings(weight_col="plays"), LoadReport()
+    )
+    if is_clear:
+        assert read()["weight"][0] == 1.5
+    else:
+        with pytest.raises(nl.UserError, match=r"line 2.*thousands mark"):
+            read()
 
 
 def test_returns_and_zeros_are_dropped_and_counted():

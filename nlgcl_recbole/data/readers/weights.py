@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from nlgcl_recbole.data.readers import columns
-from nlgcl_recbole.data.readers.cells import Column
+from nlgcl_recbole.data.readers.cells import Column, matches
 from nlgcl_recbole.data.readers.tables import Table
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
@@ -61,6 +61,13 @@ def of_amounts(column: Column, kept: np.ndarray) -> np.ndarray:
     amounts = column.loose_numbers
     is_sound = (amounts >= 0) & (amounts <= _LARGEST)
     _refuse(column, ~is_sound, kept, "is no weight: write a number that is 0 or more.")
+    if column.is_text:
+        # Beside `40` or `2,5`, and with no `0.25` or `1500`, a point may mark thousands.
+        is_grouped = matches(column.words, r"^[1-9]\d{0,2}\.\d{3}$")
+        others = column.words.filter(~is_grouped)
+        if matches(others, r"\d").any() and not matches(others, r"\.|^\d{4}").any():
+            why = "may have a decimal point or a thousands mark. Write it as 1500, or as 1.5000."
+            _refuse(column, is_grouped[column.codes], kept, why)
     return amounts
 
 

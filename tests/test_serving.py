@@ -12,7 +12,7 @@ from python_calamine import CalamineWorkbook
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, pairs_of, python
-from nlgcl_recbole.serving import recommender
+from nlgcl_recbole.serving import lists as listing
 
 ITEMS = [f"i{n}" for n in range(90)]
 some_items = st.none() | st.lists(st.sampled_from(ITEMS), min_size=1, max_size=40)
@@ -52,7 +52,7 @@ def test_a_batch_equals_its_single_calls_whatever_the_block(shop, monkeypatch):
     whole = shop.recommend(k=7)
     singles = pd.concat([shop.recommend(user, k=7) for user in shop.users], ignore_index=True)
     assert_frame_equal(whole, singles, check_exact=True)
-    monkeypatch.setattr(recommender, "_ROWS_A_BLOCK", 50)
+    monkeypatch.setattr(listing, "_ROWS_A_BLOCK", 50)
     assert_frame_equal(whole, shop.recommend(k=7), check_exact=True)
 
 

@@ -10,10 +10,12 @@ import typer
 
 from nlgcl_recbole import memory
 from nlgcl_recbole.cli import (
+    audience,
     compare,
     evaluate,
     export,
     recommend,
+    score,
     similar,
     study,
     train,
@@ -36,6 +38,8 @@ _TAKES_KEYS = {"allow_extra_args": True, "ignore_unknown_options": True}
 app.command(context_settings=_TAKES_KEYS)(train.train)
 app.command()(update.update)
 app.command()(recommend.recommend)
+app.command()(score.score)
+app.command()(audience.audience)
 app.command()(similar.similar)
 app.command()(evaluate.evaluate)
 app.command()(export.export)

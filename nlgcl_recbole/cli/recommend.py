@@ -8,6 +8,11 @@ import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.options import text, typed
 
+Exclude = Annotated[
+    str | None,
+    text("Pairs to leave out: all, train or none. The default is all, or none after --repeats."),
+]
+
 
 @options.taking(options.TABLE)
 def recommend(
@@ -18,15 +23,17 @@ def recommend(
         list[str] | None,
         text("A table of new users' items, or newer items. It may be repeated.", metavar="PATH"),
     ] = None,
-    exclude: Annotated[
-        str | None,
-        text(
-            "Pairs to leave out: all, train or none. The default is all, or none after --repeats."
-        ),
+    candidates: Annotated[
+        list[str] | None,
+        text("A table of each user's own items to rank. It may be repeated.", metavar="PATH"),
     ] = None,
+    exclude: Exclude = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
     unknown: Annotated[str, Option(help="What an unknown user gets: error or popular.")] = "error",
+    explain: Annotated[
+        bool, Option("--explain", help="Add the signal and the user's items behind each row.")
+    ] = False,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
@@ -38,9 +45,11 @@ def recommend(
         k,
         exclude=exclude,
         history=history or None,
+        candidates=candidates or None,
         allow=typed(allow),
         deny=typed(deny),
         unknown=unknown,
+        explain=explain,
         out=out or "-",
         overwrite=overwrite,
         **options.given(**table),

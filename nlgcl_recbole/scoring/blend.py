@@ -1,6 +1,5 @@
 """The blend: a model's score with further signals added. `docs/blend.md` has its equation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -9,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba import links
+from nlgcl_recbole.ops.numba.pairs import Pairs, dots
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import Workers, all_cores
 from nlgcl_recbole.ops.numba.topk import Ranker
@@ -18,8 +18,8 @@ from nlgcl_recbole.scoring.scorer import Ranking, VectorScorer
 
 # Cosines are multiplied by this, to vary about as much as the other signals do.
 _COSINE_SCALE = np.float32(5)
-# A thread holds a batch's histories, and a tile's sparse terms, which then stay in its cache.
-_USERS_A_BATCH, _USERS_A_TILE = 4096, 24
+# A thread holds this many users' histories.
+_USERS_A_BATCH = 4096
 
 
 class Weights(NamedTuple):
@@ -55,6 +55,14 @@ class Weights(NamedTuple):
         return cls._make(np.zeros(shape, np.float32) for shape in shapes)
 
 
+class _Sides(NamedTuple):
+    """What some users bring to a score: their side of the dot product, and of the sparse terms."""
+
+    queries: np.ndarray
+    history: links.Histories
+    own: np.ndarray
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BlendScorer(VectorScorer):
     """A score depends on its pair alone. `trained` holds the pairs of `past`."""
@@ -68,7 +76,7 @@ class BlendScorer(VectorScorer):
         return replace(super().on_threads(threads), threads=threads)
 
     @cached_property
-    def _directions(self) -> np.ndarray:
+    def directions(self) -> np.ndarray:
         return unit(self.item_vectors)
 
     @cached_property
@@ -80,53 +88,72 @@ class BlendScorer(VectorScorer):
     def item_table(self) -> np.ndarray:
         """Without times, the vectors stand in for their directions, which halves the width."""
         bias = (self.past.item_signals * self.weights.popularity).sum(1, keepdims=True)
-        timed = [self._directions, self.past.vogue] * self.past.is_timed
+        timed = [self.directions, self.past.vogue] * self.past.is_timed
         return np.hstack([self.item_vectors, *timed, bias])
 
     @cached_property
     def _by_score(self) -> Ranker:
         return Ranker(self.item_table, self.trained.has_item, self.threads)
 
-    def _history(self, users: np.ndarray, recent: sp.csr_array | None) -> History:
+    def history_of(self, users: np.ndarray, recent: sp.csr_array | None) -> History:
         if recent is None and self.basis is self.trained.matrix:
             return self.past.history(users)
-        known = self.basis[users] if recent is None else self.basis[users] + recent
-        is_ranked = sp.diags_array(self.trained.has_item, dtype=bool, format="csr")
-        fresh = (known > self.past.pairs[users]) @ is_ranked
+        fresh = self.items_of(users, recent) > self.past.pairs[users]
         return self.past.history(
             users, fresh.sorted_indices(), recent if self.past.repeats else None
         )
 
-    def _queries(self, vectors: np.ndarray, history: History, shares: np.ndarray) -> np.ndarray:
+    def tastes(self, history: History, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each user's weighted means of their items' `directions`, and of their `vogue`."""
+        taste = history.mean(self.directions, (shares * self.weights.history).sum(1))
+        return taste, history.mean(self.past.vogue, shares[:, 1]) if self.past.is_timed else taste[
+            :, :0
+        ]
+
+    def query(self, vectors: np.ndarray, taste: np.ndarray, vogue: np.ndarray) -> np.ndarray:
+        """The users' side of the dot product, from their vectors and their `tastes`."""
         (of_score, of_cosine), ones = self.weights.model, np.ones((len(vectors), 1), np.float32)
-        taste = history.mean(self._directions, (shares * self.weights.history).sum(1))
         taste = _COSINE_SCALE * (taste + of_cosine * unit(vectors))
         if self.past.is_timed:
-            vogue = history.mean(self.past.vogue, shares[:, 1]) * self.weights.taste_for_trends
-            return np.hstack([of_score * vectors, taste, vogue, ones])
+            return np.hstack(
+                [of_score * vectors, taste, vogue * self.weights.taste_for_trends, ones]
+            )
         return np.hstack([of_score * vectors + taste / self._usual_length, ones])
 
+    def own_terms(self, history: History, fewer: int = 0) -> np.ndarray:
+        """What each of the users' own items gains for being one."""
+        return (self.past.own_signals(history, fewer) * self.weights.own_items).sum(1)
+
     def queries(self, users: np.ndarray) -> np.ndarray:
-        history = self._history(users, None)
-        return self._queries(self.vectors_of(users), history, history.shares(self.past.is_timed))
+        return self._sides(users, None).queries
 
-    def _sides(
-        self, users: np.ndarray, recent: sp.csr_array | None
-    ) -> tuple[np.ndarray, Callable[[int, int], np.ndarray]]:
-        """The users' side of the dot product, and what gives a range of them its sparse terms."""
-        history, weights = self._history(users, recent), self.weights
+    def _sides(self, users: np.ndarray, recent: sp.csr_array | None) -> _Sides:
+        history = self.history_of(users, recent)
         shares = history.shares(self.past.is_timed)
-        own = (self.past.own_signals(history) * weights.own_items).sum(1)
-        has_terms = weights.links.any() or weights.own_items.any()
-        width = -(-len(self.item_vectors) // COLUMNS) * COLUMNS
+        queries = self.query(self.vectors_of(users, recent), *self.tastes(history, shares))
+        weighed = links.Histories(history.indptr, history.items, shares)
+        return _Sides(queries, weighed, self.own_terms(history))
 
-        def terms(low: int, high: int) -> np.ndarray:
-            rows = np.empty((high - low if has_terms else 0, width), np.float32)
-            weighed = links.Histories(history.indptr[low : high + 1], history.items, shares)
-            links.sparse_terms(weighed, self.links, own, weights.links, rows)
-            return rows
+    def _terms(self, sides: _Sides, low: int, high: int) -> np.ndarray:
+        """The sparse terms of a range of the users at every item, in whole panels."""
+        weights, width = self.weights, -(-len(self.item_vectors) // COLUMNS) * COLUMNS
+        rows = np.empty((high - low if self._has_terms else 0, width), np.float32)
+        tile = sides.history._replace(indptr=sides.history.indptr[low : high + 1])
+        links.sparse_terms(tile, self.links, sides.own, weights.links, rows)
+        return rows
 
-        return self._queries(self.vectors_of(users, recent), history, shares), terms
+    @cached_property
+    def _has_terms(self) -> bool:
+        return bool(self.weights.links.any() or self.weights.own_items.any())
+
+    def _pair_scores(
+        self, users: np.ndarray, pairs: Pairs, recent: sp.csr_array | None
+    ) -> np.ndarray:
+        queries, history, own = self._sides(users, recent)
+        terms = links.terms(links.sums(history, self.links, pairs), self.weights.links)
+        if self.past.repeats:
+            terms += np.pad(own, (1, 0))[Pairs(history.indptr, history.items).find(pairs)]
+        return dots(queries, self.item_table, pairs) + terms
 
     def _workers(self, threads: int | None) -> Workers:
         return Workers(threads or self.threads or all_cores())
@@ -146,12 +173,11 @@ class BlendScorer(VectorScorer):
         def rank(start: int, stop: int) -> None:
             for first in range(start, stop, _USERS_A_BATCH):
                 batch = slice(first, min(first + _USERS_A_BATCH, stop))
-                queries, terms = self._sides(
-                    users[batch], None if recent is None else recent[batch]
-                )
-                for low in range(0, len(queries), _USERS_A_TILE):
-                    high = min(low + _USERS_A_TILE, len(queries))
-                    own, bonus = slice(first + low, first + high), terms(low, high)
+                sides = self._sides(users[batch], None if recent is None else recent[batch])
+                queries = sides.queries
+                for low in range(0, len(queries), links.USERS_A_TILE):
+                    high = min(low + links.USERS_A_TILE, len(queries))
+                    own, bonus = slice(first + low, first + high), self._terms(sides, low, high)
                     found = ranker.top_k(queries[low:high], mask, rows[own], k, allowed, 1, bonus)
                     items[own], scores[own] = found
 
@@ -159,15 +185,15 @@ class BlendScorer(VectorScorer):
         return items, scores
 
     def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
-        queries, terms = self._sides(users, None)
-        scores, sparse = queries @ self.item_table.T, terms(0, len(users))
+        sides = self._sides(users, None)
+        scores, sparse = sides.queries @ self.item_table.T, self._terms(sides, 0, len(users))
         return scores + sparse[:, : scores.shape[1]] if len(sparse) else scores
 
     def signals(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """`[users, items, signals]` for a row of items each. `weights.flat` makes it a score."""
-        history, vectors = self._history(users, None), self.vectors_of(users)
+        history, vectors = self.history_of(users, None), self.vectors_of(users)
         shares = history.shares(self.past.is_timed)
-        tastes = [unit(vectors), *(history.mean(self._directions, way) for way in shares.T)]
+        tastes = [unit(vectors), *(history.mean(self.directions, way) for way in shares.T)]
         queries = np.stack([vectors, *(_COSINE_SCALE * taste for taste in tastes)], 2)
         dense = self.item_vectors[items] @ queries
         lengths = np.linalg.norm(self.item_vectors, axis=1).clip(min=1e-12)[items, None]
@@ -182,8 +208,6 @@ class BlendScorer(VectorScorer):
         groups.append(linked.reshape(*items.shape, -1))
         if self.past.repeats:
             own = np.pad(self.past.own_signals(history), ((1, 0), (0, 0)))
-            numbered = np.arange(1, len(own)), history.items, history.indptr
-            entry_of = sp.csr_array(numbered, (len(users), len(self.item_vectors)), copy=True)
-            entries = entry_of[np.arange(len(users)).repeat(items.shape[1]), items.ravel()]
+            entries = Pairs(history.indptr, history.items).find(Pairs.of_rows(items))
             groups.append(own[entries.reshape(items.shape)])
         return np.concatenate(groups, 2)

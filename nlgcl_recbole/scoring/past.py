@@ -38,13 +38,29 @@ class History(NamedTuple):
         shape = len(self.indptr) - 1, len(table)
         return sp.csr_array((shares, self.items, self.indptr), shape) @ table
 
-    def shares(self, is_timed: bool) -> np.ndarray:
-        """`[entries, ways]`: each item's share of its user, by weight; and by age and by place."""
-        ways, owners = [self.weights], self.owners
+    @property
+    def places(self) -> np.ndarray:
+        """How many of the user's items are later than each. Where that is unknown, none are."""
+        return self.entries[:, _PLACE : _PLACE + 1].sum(1)
+
+    def moved_up(self, by: float) -> "History":
+        """The same with every place lower by this much, as when a later item is removed."""
+        entries = self.entries.copy()
+        entries[:, _PLACE : _PLACE + 1] = (self.places[:, None] - by).clip(min=0)
+        return self._replace(entries=entries)
+
+    def worth(self, is_timed: bool) -> list[np.ndarray]:
+        """The ways to weigh each item: by its weight; and by age and by place."""
+        ways = [self.weights]
         if is_timed:
             decays = 1 / (1 + self.entries[:, _AGE]), (1 + self.entries[:, _PLACE] / 2) ** -1.5
             ways += [self.weights * decay for decay in decays]
-        shares = [way / np.bincount(owners, way)[owners] for way in ways]
+        return ways
+
+    def shares(self, is_timed: bool) -> np.ndarray:
+        """`[entries, ways]`: each item's share of its user's `worth`."""
+        owners = self.owners
+        shares = [way / np.bincount(owners, way)[owners] for way in self.worth(is_timed)]
         return np.stack(shares, 1, dtype=np.float32)
 
 
@@ -131,14 +147,17 @@ class Past:
         weights = np.float32(1) if self.weights is None else self.weights
         return weights * np.exp2(-self.entries[:, _AGE] / 2) if self.is_timed else weights
 
-    def own_signals(self, history: History) -> np.ndarray:
-        """`[entries, signals]`: what says that a user will take one of their own items again."""
+    def own_signals(self, history: History, fewer: int = 0) -> np.ndarray:
+        """`[entries, signals]`: what says that a user will take one of their own items again.
+
+        Each user counts as having `fewer` items less.
+        """
         if not self.repeats:
             return np.zeros((len(history.items), 0), np.float32)
         items, (age, place, *counts) = history.items, history.entries.T
         rate = np.log((self.repeaters[items] + 1) / (self.popularity[items] + 4))
         of_pair = np.ones_like(age), np.log(0.1 + age), *np.log1p([place, *counts])
-        size = np.log(np.diff(history.indptr)[history.owners] / 10)
+        size = np.log((np.diff(history.indptr) - fewer).clip(min=1)[history.owners] / 10)
         weight = [] if self.weights is None else [np.log(history.weights)]
         signals = [*of_pair, rate, self.item_signals[items, 0], size, *weight]
         return np.stack(signals, 1, dtype=np.float32)

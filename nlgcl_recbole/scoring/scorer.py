@@ -10,10 +10,23 @@ import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba import topk
+from nlgcl_recbole.ops.numba.pairs import Pairs, best_of, dots
 from nlgcl_recbole.ops.ranking import Ranker
+from nlgcl_recbole.scoring.batches import in_batches
 
 # Each user's best items, and their scores.
 Ranking = tuple[np.ndarray, np.ndarray]
+# About how many numbers are held for each pair that is scored, and each item of a history.
+_NUMBERS_A_PAIR = 8
+
+
+def only_items(pairs: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
+    """The pairs whose item is kept, at a cost that the number of items does not set."""
+    kept = sp.csr_array(
+        (is_kept[pairs.indices], pairs.indices, pairs.indptr), pairs.shape, copy=True
+    )
+    kept.eliminate_zeros()
+    return kept
 
 
 class TrainingPairs:
@@ -132,6 +145,11 @@ class VectorScorer(Scorer):
         """With `queries`, the two sides of the dot product."""
         return self.item_vectors
 
+    @cached_property
+    def mean_item(self) -> np.ndarray:
+        """The mean row of `item_table` among the items that are ranked."""
+        return self.item_table[self.trained.has_item].mean(0, np.float64).astype(np.float32)
+
     def queries(self, users: np.ndarray) -> np.ndarray:
         return self.vectors_of(users)
 
@@ -161,6 +179,17 @@ class VectorScorer(Scorer):
         joined = (vectors * np.sqrt(old) + self._folded(fresh)) / np.sqrt(np.maximum(old + new, 1))
         return np.where(new > 0, joined, vectors).astype(np.float32)
 
+    def items_of(self, users: np.ndarray, recent: sp.csr_array | None) -> sp.csr_array:
+        """The items that each of `vectors_of` stands for."""
+        if recent is None:
+            return self.basis[users]
+        return self.basis[users] + only_items(recent, self.trained.has_item)
+
+    def sizes(self, users: np.ndarray, recent: sp.csr_array | None) -> np.ndarray:
+        """A cheap upper bound on the number of those items."""
+        sizes = self.basis.indptr[users + 1].astype(np.int64) - self.basis.indptr[users]
+        return sizes if recent is None else sizes + np.diff(recent.indptr)
+
     def strangers(self, users: np.ndarray, recent: sp.csr_array | None = None) -> np.ndarray:
         is_stranger = ~self.has_user[users]
         return is_stranger if recent is None else is_stranger & ~(recent @ self.trained.has_item)
@@ -184,9 +213,55 @@ class VectorScorer(Scorer):
             popular, _ = self._by_popularity.top_k(
                 ones, mask, rows[is_stranger], k, allowed, threads
             )
-            shares = self.trained.popularity[popular] / (len(self.user_vectors) - 1)
-            items[is_stranger], scores[is_stranger] = popular, np.where(popular, shares, -np.inf)
+            items[is_stranger], scores[is_stranger] = popular, self._shares(popular)
         return items, scores
+
+    def _shares(self, items: np.ndarray) -> np.ndarray:
+        shares = self.trained.popularity[items] / (len(self.user_vectors) - 1)
+        return np.where(items, shares, -np.inf)
+
+    def top_k_among(
+        self,
+        users: np.ndarray,
+        candidates: sp.csr_array,
+        k: int,
+        recent: sp.csr_array | None = None,
+        threads: int | None = None,
+    ) -> Ranking:
+        """As `top_k`, where only each user's row of `candidates` is scored and ranked."""
+        pairs = Pairs(candidates.indptr.astype(np.int64), candidates.indices)
+        scores = self.pair_scores(users, pairs, recent, threads)
+        if (is_stranger := self.strangers(users, recent)).any():
+            is_theirs = is_stranger[pairs.owners]
+            scores[is_theirs] = self.trained.popular_order[pairs.items[is_theirs]]
+        items, best = best_of(pairs, scores, k)
+        best[is_stranger] = self._shares(items[is_stranger])
+        return items, best
+
+    def pair_scores(
+        self,
+        users: np.ndarray,
+        pairs: Pairs,
+        recent: sp.csr_array | None = None,
+        threads: int | None = None,
+    ) -> np.ndarray:
+        """The very scores that `top_k` gives these pairs, unless the user is a stranger."""
+        scores = np.empty(len(pairs.items), np.float32)
+
+        def score(batch: slice) -> None:
+            found = self._pair_scores(
+                users[batch], pairs.of_users(batch), None if recent is None else recent[batch]
+            )
+            scores[pairs.indptr[batch.start] : pairs.indptr[batch.stop]] = found
+
+        loads = _NUMBERS_A_PAIR * (np.diff(pairs.indptr) + self.sizes(users, recent))
+        in_batches(score, loads + self.item_table.shape[1], threads)
+        return scores
+
+    def _pair_scores(
+        self, users: np.ndarray, pairs: Pairs, recent: sp.csr_array | None
+    ) -> np.ndarray:
+        return dots(self.vectors_of(users, recent), self.item_table, pairs)
 
     def _ranked(
         self,

@@ -8,7 +8,16 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR
+import numpy as np
+
+from nlgcl_recbole.serving.lists import (
+    AUDIENCE,
+    EXPLAINED,
+    RECOMMENDED,
+    SCORED,
+    SIMILAR,
+    SIMILAR_USERS,
+)
 
 _TOP_ROWS = 100
 Rows = Sequence[Sequence[Any]]
@@ -72,8 +81,23 @@ class Kind(NamedTuple):
         return self.fits(_top_rows(path))
 
 
-RECOMMENDATIONS = Kind(
-    "output of recommend", lambda rows: _are_lists(rows, RECOMMENDED, (*RECOMMENDED, "source"))
-)
+def scores_by(score: Callable[[list[str], list[str]], np.ndarray]) -> Kind:
+    """Any table of ratings may look like ours, so the run must give these pairs these scores."""
+
+    def fits(rows: Rows) -> bool:
+        if tuple(rows[0]) != SCORED:
+            return False
+        users, items, cells = zip(*rows[1:], strict=True)
+        found = np.array([np.nan if cell in ("", None) else float(str(cell)) for cell in cells])
+        wanted = score(list(map(str, users)), list(map(str, items)))
+        return not np.isnan(found).all() and np.allclose(found, wanted, 1e-6, 0, equal_nan=True)
+
+    return Kind("output of score for this run", fits)
+
+
+_HEADERS = [(*RECOMMENDED, *a, *b) for a in ((), ("source",)) for b in ((), EXPLAINED)]
+RECOMMENDATIONS = Kind("output of recommend", lambda rows: _are_lists(rows, *_HEADERS))
 NEIGHBOURS = Kind("output of similar", lambda rows: _are_lists(rows, SIMILAR))
+USER_NEIGHBOURS = Kind("output of similar --users", lambda rows: _are_lists(rows, SIMILAR_USERS))
+AUDIENCES = Kind("output of audience", lambda rows: _are_lists(rows, AUDIENCE))
 USER_METRICS = Kind("output of evaluate", _are_user_metrics)

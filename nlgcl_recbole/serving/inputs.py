@@ -39,24 +39,37 @@ class Typed(tuple[str, ...]):
 class Inputs:
     """Reads by the call's `options`. The run's column names, encoding and `min_rating` carry over.
 
-    `paths` lists what has been read.
+    `has_pairs` says that the call has a table of interactions, and `has_given` one of pairs to
+    score. `paths` lists what has been read.
     """
 
-    def __init__(self, config: Mapping[str, Any], options: dict[str, Any], has_pairs: bool) -> None:
+    def __init__(
+        self,
+        config: Mapping[str, Any],
+        options: dict[str, Any],
+        has_pairs: bool,
+        has_given: bool = False,
+    ) -> None:
         self.config, self.options, self.has_pairs = config, options, has_pairs
+        self.has_table = has_pairs or has_given
         self.paths: list[Path] = []
         self.has_workbook = False
         if options:
             if not has_pairs and (unused := options.keys() - _LIST_OPTIONS):
-                raise UserError(f"Unknown option {min(unused)}, or it needs a table of pairs.")
+                need = (
+                    "filters rows, and no given pair is dropped"
+                    if has_given
+                    else "needs a table of pairs"
+                )
+                raise UserError(f"Unknown option {min(unused)}, or it {need}.")
             self.settings(None)
 
     def settings(self, role: str | None) -> TableSettings:
-        """For a list of users or of items, or else for the pairs."""
+        """For a list of users or of items, or for `given` pairs; or else for the main table."""
         from nlgcl_recbole.settings.resolving import table_options
 
         given = table_options(self.options)
-        ignored = _LAYOUT_OPTIONS if role and self.has_pairs else set()
+        ignored = _LAYOUT_OPTIONS if role and self.has_table else set()
         # Columns such as `item,_` can describe only lists of that role, and the run's own none.
         if (named := set(given.columns or ()) - {"_"}) in ({"user"}, {"item"}):
             ignored = ignored - {"columns"} if named == {role} else ignored | {"columns"}
@@ -81,13 +94,22 @@ class Inputs:
             console.print("\n".join(report.lines()))
         return pairs, report.filtered[0]
 
+    def given_pairs(self, tables: Tables, flag: str) -> pd.DataFrame:
+        """Every row's ids. A list of `(user, item)` tuples counts as a table here."""
+        from nlgcl_recbole.data.readers.given_pairs import read_given_pairs
+
+        if isinstance(tables, list) and all(isinstance(p, tuple) and len(p) == 2 for p in tables):
+            tables = {"user": [user for user, _ in tables], "item": [item for _, item in tables]}
+        self.note(tables := table_sources(tables, flag))
+        return read_given_pairs(tables, self.settings("given" if self.has_pairs else None))
+
     def ids(self, ids: Ids, flag: str, *maps: IdMap) -> list[str] | None:
         """Distinct, and spelled as in `maps`. A filter keeps only those that match."""
         return None if ids is None else _IdArgument(self, flag, Known(*maps)).read(ids)
 
     def finish(self) -> None:
         """Once every list is read: refuse a `--sheet` that none of them used."""
-        if not self.has_pairs:
+        if not self.has_table:
             sources.refuse_unused_sheet(self.options.get("sheet"), self.has_workbook)
 
 

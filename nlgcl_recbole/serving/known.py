@@ -3,14 +3,18 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
+
 from nlgcl_recbole.data.id_map import IdMap
 from nlgcl_recbole.data.ids import as_id
+from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.data.readers.sources import looks_like_file
+from nlgcl_recbole.errors import UserError
 
 # Ids in the order given, and whether each is known.
 Matched: TypeAlias = dict[str, bool]
@@ -25,6 +29,14 @@ _SEPARATORS = "\n\t,;|\uff0c\u3001\uff1b"
 _WRAPPING = " [](){}'\"`=\u2018\u2019\u201c\u201d"
 _BULLET = re.compile("^[-*\u2022] ")
 _MARKED = re.compile(f"[{re.escape(_SEPARATORS + _WRAPPING.strip())}]|::|{_BULLET.pattern}")
+
+
+def known_rows(ids: IdMap, names: Sequence[str], role: str) -> np.ndarray:
+    if not (rows := ids.rows(names)).all():
+        raise UserError(
+            f"The model does not know these {role}s: {listing(compress(names, rows == 0))}."
+        )
+    return rows
 
 
 def is_there(text: str) -> bool:

@@ -66,7 +66,7 @@ def _write_xlsx(path: Path, schema: pa.Schema, tables: Iterator[pa.Table]) -> No
     for number, row in enumerate(chain([schema.names], chain.from_iterable(rows))):
         for column, cell in enumerate(row):
             write = sheet.write_string if isinstance(cell, str) else sheet.write_number
-            if write(number, column, cell):
+            if cell is not None and write(number, column, cell):
                 raise UserError(
                     f"A cell holds {_CELL_LENGTH:,} characters, and an id has more. Write CSV or "
                     "Parquet."

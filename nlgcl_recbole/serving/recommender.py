@@ -13,11 +13,11 @@ from nlgcl_recbole.console import console
 from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
 from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.ops.numba.topk import Ranker
-from nlgcl_recbole.serving.lists import Lists
+from nlgcl_recbole.scoring.explain import explain
+from nlgcl_recbole.scoring.scorer import only_items
+from nlgcl_recbole.serving.lists import Lists, blocks
+from nlgcl_recbole.serving.neighbours import Neighbours
 from nlgcl_recbole.store.saved_model import SavedModel
-
-_ROWS_A_BLOCK = 1 << 19
 
 
 class History(NamedTuple):
@@ -29,10 +29,16 @@ class History(NamedTuple):
     seen: sp.csr_array
 
 
-def _blocks(n: int, k: int) -> Iterator[slice]:
-    """At least one, so that an empty result still has its columns."""
-    size = max(1, min(_ROWS_A_BLOCK // k, 1 << 15))
-    return (slice(low, low + size) for low in range(0, max(n, 1), size))
+class Candidates(NamedTuple):
+    """A row of items to rank for each user of a table, after an empty row 0."""
+
+    users: IdMap
+    items: sp.csr_array
+
+
+def _say_dropped(is_dropped: np.ndarray, why: str) -> None:
+    if count := np.count_nonzero(is_dropped):
+        console.print(f"Dropped {count:,} rows: {why}")
 
 
 class Recommender:
@@ -55,23 +61,33 @@ class Recommender:
         return IdMap(self.model.ruled_out.outsiders)
 
     @cached_property
-    def _has_vector(self) -> np.ndarray:
-        """The blend also ranks items that came after the model's training pairs."""
-        return self.has_item & self.scorer.item_vectors.any(1)
+    def near_items(self) -> Neighbours:
+        return Neighbours("item", self.items, self.scorer.item_vectors, self.has_item)
 
     @cached_property
-    def _by_cosine(self) -> Ranker:
-        vectors = self.scorer.item_vectors
-        norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        return Ranker(vectors / norms, self._has_vector)
+    def near_users(self) -> Neighbours:
+        vectors = self.scorer.vectors_of(np.arange(len(self.model.users) + 1))
+        return Neighbours("user", self.users, vectors, self.scorer.has_user)
 
-    def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> tuple[History, int]:
-        """Also the number of pairs whose item the model does not know."""
-        users = IdMap(self.users.as_stored(pairs["user"].cat.categories.tolist()))
+    def _users_of(self, pairs: pd.DataFrame) -> IdMap:
+        return IdMap(self.users.as_stored(pairs["user"].cat.categories.tolist()))
+
+    def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> History:
+        users = self._users_of(pairs)
         liked = pairs_by_id(pairs, users, self.items)
         seen = liked + pairs_by_id(filtered, users, self.items) if len(filtered) else liked
-        unknown = np.count_nonzero(self.items.rows_of_column(pairs["item"]) == 0)
-        return History(users, liked, seen), int(unknown)
+        _say_dropped(
+            self.items.rows_of_column(pairs["item"]) == 0, "the model does not know the item"
+        )
+        return History(users, liked, seen)
+
+    def candidates(self, pairs: pd.DataFrame) -> Candidates:
+        users, is_empty = self._users_of(pairs), pairs.isna().to_numpy().any(1)
+        _say_dropped(is_empty, "the candidate has no user or no item id")
+        pairs = pairs[~is_empty] if is_empty.any() else pairs
+        is_learnt = self.has_item[self.items.rows_of_column(pairs["item"])]
+        _say_dropped(~is_learnt, "the model was not trained on the candidate item")
+        return Candidates(users, pairs_by_id(pairs, users, self.items))
 
     def allowed(self, allow: Sequence[str] | None, deny: Sequence[str] | None) -> np.ndarray | None:
         """Ids that the model does not know can be neither recommended nor left out."""
@@ -95,14 +111,18 @@ class Recommender:
         allowed: np.ndarray | None,
         unknown: str,
         threads: int | None,
+        candidates: Candidates | None,
+        explains: bool,
     ) -> Iterator[Lists]:
         if (names := users) is None:
-            names = history.users.ids if history else self._everyone(unknown)
+            table = candidates or history
+            names = table.users.ids if table else self._everyone(unknown)
         scorer, mask = self.scorer, self.masks[exclude]
         codes, k = self.users.rows(names), min(k, len(self.model.items))
         top_k = partial(scorer.top_k, k=k, allowed=allowed, threads=threads)
-        if history is None and unknown == "error" and scorer.has_user[codes].all():
-            for block in _blocks(len(codes), k):
+        is_plain = not (history or candidates or explains)
+        if is_plain and unknown == "error" and scorer.has_user[codes].all():
+            for block in blocks(len(codes), k):
                 yield Lists(names[block], *top_k(codes[block], mask))
             return
 
@@ -118,15 +138,24 @@ class Recommender:
                 f"of theirs: {listing(np.array(names, object)[is_stranger])}. Give their items "
                 "with --history, or ask for popular items with --unknown popular."
             )
-        for block in _blocks(len(codes), k):
+        if candidates:
+            # A large `k` asks for all of them, and should not cost a row as wide as the catalogue.
+            k = min(k, max(1, np.diff(candidates.items.indptr).max()))
+        for block in blocks(len(codes), k):
             own, sources = codes[block], None
             masked = (mask[own] if exclude == "none" else mask[own] + seen[block]).sorted_indices()
-            ranking = top_k(own, masked, rows=np.arange(len(own)), recent=recent[block])
+            if candidates:
+                listed = candidates.items[candidates.users.rows(names[block])] > masked
+                listed = only_items(listed, self.has_item if allowed is None else allowed)
+                items, scores = scorer.top_k_among(own, listed, k, recent[block], threads)
+            else:
+                items, scores = top_k(own, masked, rows=np.arange(len(own)), recent=recent[block])
             if unknown == "popular":
                 is_folded = (recent[block] > scorer.basis[own]) @ self.has_item
                 kinds = [is_stranger[block], is_folded | ~scorer.trained.has_user[own]]
                 sources = np.select(kinds, ["popular", "history"], "model").tolist()
-            yield Lists(names[block], *ranking, sources)
+            reasons = explain(scorer, own, items, recent[block], threads) if explains else None
+            yield Lists(names[block], items, scores, sources, reasons)
 
     def _everyone(self, unknown: str) -> Sequence[str]:
         """Nobody asked for a stranger by name, so one of them does not stop the rest."""
@@ -138,21 +167,3 @@ class Recommender:
             "them nor on any item of theirs. --unknown popular serves them."
         )
         return list(compress(self.users.ids, has_user))
-
-    def similar(
-        self, items: Sequence[str] | None, k: int, allowed: np.ndarray | None, threads: int | None
-    ) -> Iterator[Lists]:
-        """By cosine. An item with no training pair has no meaningful vector, and no neighbours."""
-        names = self.items.ids if items is None else items
-        rows, k = self.items.rows(names), min(k, len(self.model.items))
-        if not rows.all():
-            strangers = np.array(names, object)[rows == 0]
-            raise UserError(f"The model does not know these items: {listing(strangers)}.")
-        ranker, trained = self._by_cosine, self._has_vector
-        allowed = None if allowed is None else allowed & trained
-        itself = sp.eye_array(len(trained), dtype=bool, format="csr")
-        for block in _blocks(len(rows), k):
-            own = rows[block]
-            found, scores = ranker.top_k(ranker.items[own], itself, own, k, allowed, threads)
-            found[~trained[own]] = 0
-            yield Lists(names[block], found, scores)

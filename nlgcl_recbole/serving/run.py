@@ -1,22 +1,39 @@
 """A trained run, as users hold it."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from nlgcl_recbole.console import console
+from nlgcl_recbole.data.id_map import IdMap
 from nlgcl_recbole.data.readers.sources import Tables
-from nlgcl_recbole.serving.earlier import NEIGHBOURS, RECOMMENDATIONS
+from nlgcl_recbole.serving.audience import audiences
+from nlgcl_recbole.serving.earlier import (
+    AUDIENCES,
+    NEIGHBOURS,
+    RECOMMENDATIONS,
+    USER_NEIGHBOURS,
+    scores_by,
+)
 from nlgcl_recbole.serving.export import export_vectors
 from nlgcl_recbole.serving.inputs import Ids, Inputs
-from nlgcl_recbole.serving.lists import RECOMMENDED, SIMILAR, Lists, to_frame
+from nlgcl_recbole.serving.lists import (
+    AUDIENCE,
+    RECOMMENDED,
+    SIMILAR,
+    SIMILAR_USERS,
+    Lists,
+    to_frame,
+)
 from nlgcl_recbole.serving.output import Output
 from nlgcl_recbole.serving.recommender import Recommender
+from nlgcl_recbole.serving.scores import score_ids, score_pairs
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.store.run_folder import RunFolder
 from nlgcl_recbole.store.saved_model import SavedModel
@@ -76,9 +93,11 @@ class Run:
         *,
         exclude: str | None = None,
         history: Tables | None = None,
+        candidates: Tables | None = None,
         allow: Ids | None = None,
         deny: Ids | None = None,
         unknown: str = "error",
+        explain: bool = False,
         out: str | Path | None = None,
         overwrite: bool = False,
         threads: int | None = None,
@@ -86,27 +105,73 @@ class Run:
     ) -> pd.DataFrame | None:
         """`user_id`, `item_id`, `rank` and `score`. A list may be shorter than `k`.
 
-        `users` defaults to those of `history` if it is given, and else to all. With `out`, the
-        rows are streamed to that file (`"-"` is standard output) and nothing is returned.
-        `options` say how to read `history` and files of ids, as in `train`.
+        `users` defaults to those of `candidates`, or else of `history`, or else to all. `explain`
+        adds `signal` and `because_1` to `because_3`. With `out`, the rows are streamed to that
+        file (`"-"` is standard output) and nothing is returned. `options` say how to read the
+        tables and files of ids, as in `train`.
         """
         k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
-        if exclude is None:
-            exclude = "none" if self.model.repeats else "all"
-        arguments.choice("exclude", exclude, "all", "train", "none")
+        exclude, explain = self._exclude(exclude), arguments.flag("explain", explain)
         arguments.choice("unknown", unknown, "error", "popular")
         output = None if out is None else Output("out", out, RECOMMENDATIONS, overwrite)
-        inputs = Inputs(self.model.config, options, has_pairs=history is not None)
-        recommender, recent = self.recommender, None
-        known = [recommender.users]
+        inputs = Inputs(self.model.config, options, history is not None, candidates is not None)
+        recommender, recent, listed = self.recommender, None, None
         if history is not None:
-            recent, skipped = recommender.history(*inputs.pairs(history, "history"))
-            known.append(recent.users)
-            if skipped:
-                console.print(f"Dropped {skipped:,} rows: the model does not know the item")
+            recent = recommender.history(*inputs.pairs(history, "history"))
+        if candidates is not None:
+            listed = recommender.candidates(inputs.given_pairs(candidates, "candidates"))
+        known = [table.users for table in (recommender, recent, listed) if table]
         names, allowed = inputs.ids(users, "users", *known), self._allowed(inputs, allow, deny)
-        blocks = recommender.recommend(names, k, exclude, recent, allowed, unknown, threads)
-        return self._deliver(blocks, RECOMMENDED, output, inputs)
+        blocks = recommender.recommend(
+            names, k, exclude, recent, allowed, unknown, threads, listed, explain
+        )
+        return _deliver(blocks, RECOMMENDED, recommender.items, output, inputs)
+
+    def score(
+        self,
+        pairs: Tables,
+        *,
+        unknown: str = "error",
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        threads: int | None = None,
+        **options: Any,
+    ) -> pd.DataFrame | None:
+        """`user_id`, `item_id` and the `score` of `recommend`, for each row of `pairs` in turn.
+
+        With `unknown="blank"`, a pair that the model cannot score gets NaN.
+        """
+        recommender, threads = self.recommender, arguments.threads(threads) or self.threads
+        arguments.choice("unknown", unknown, "error", "blank")
+        kind = scores_by(partial(score_ids, recommender))
+        output = None if out is None else Output("out", out, kind, overwrite)
+        inputs = Inputs(self.model.config, options, has_pairs=False, has_given=True)
+        tables = score_pairs(recommender, inputs.given_pairs(pairs, "pairs"), unknown, threads)
+        if output is None:
+            return pa.concat_tables(tables).to_pandas()
+        output.refuse_to_replace(inputs.paths)
+        output.write(tables)
+        return None
+
+    def audience(
+        self,
+        items: Ids | None = None,
+        k: int = 10,
+        *,
+        exclude: str | None = None,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        threads: int | None = None,
+        **options: Any,
+    ) -> pd.DataFrame | None:
+        """`item_id`, `user_id`, `rank` and the `score` of `recommend`: each item's best users."""
+        k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
+        recommender, exclude = self.recommender, self._exclude(exclude)
+        output = None if out is None else Output("out", out, AUDIENCES, overwrite)
+        inputs = Inputs(self.model.config, options, has_pairs=False)
+        names = inputs.ids(items, "items", recommender.items)
+        blocks = audiences(recommender, names, k, exclude, threads)
+        return _deliver(blocks, AUDIENCE, recommender.users, output, inputs)
 
     def similar(
         self,
@@ -124,9 +189,30 @@ class Run:
         k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
         output = None if out is None else Output("out", out, NEIGHBOURS, overwrite)
         inputs = Inputs(self.model.config, options, has_pairs=False)
-        names = inputs.ids(items, "items", self.recommender.items)
-        blocks = self.recommender.similar(names, k, self._allowed(inputs, allow, deny), threads)
-        return self._deliver(blocks, SIMILAR, output, inputs)
+        near = self.recommender.near_items
+        names = inputs.ids(items, "items", near.ids)
+        blocks = near.nearest(names, k, self._allowed(inputs, allow, deny), threads)
+        return _deliver(blocks, SIMILAR, near.ids, output, inputs)
+
+    def similar_users(
+        self,
+        users: Ids | None = None,
+        k: int = 10,
+        *,
+        out: str | Path | None = None,
+        overwrite: bool = False,
+        threads: int | None = None,
+        **options: Any,
+    ) -> pd.DataFrame | None:
+        """`user_id`, `similar_user_id`, `rank` and `score`, the cosine of the model's vectors."""
+        k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
+        output = None if out is None else Output("out", out, USER_NEIGHBOURS, overwrite)
+        inputs, near = (
+            Inputs(self.model.config, options, has_pairs=False),
+            self.recommender.near_users,
+        )
+        blocks = near.nearest(inputs.ids(users, "users", near.ids), k, None, threads)
+        return _deliver(blocks, SIMILAR_USERS, near.ids, output, inputs)
 
     def export(self, out: str | Path, *, overwrite: bool = False) -> None:
         """`users.parquet` and `items.parquet` with ids and vectors, and each side as `.npy`.
@@ -157,16 +243,26 @@ class Run:
             inputs.ids(allow, "allow", items), inputs.ids(deny, "deny", items)
         )
 
-    def _deliver(
-        self, blocks: Iterator[Lists], names: tuple[str, ...], output: Output | None, inputs: Inputs
-    ) -> pd.DataFrame | None:
-        inputs.finish()
-        items = self.recommender.items
-        if output is None:
-            return to_frame(blocks, names, items)
-        output.refuse_to_replace(inputs.paths)
-        output.write(block.arrow(names, items) for block in blocks)
-        return None
+    def _exclude(self, exclude: str | None) -> str:
+        if exclude is None:
+            return "none" if self.model.repeats else "all"
+        arguments.choice("exclude", exclude, "all", "train", "none")
+        return exclude
+
+
+def _deliver(
+    blocks: Iterator[Lists],
+    names: tuple[str, ...],
+    listed: IdMap,
+    output: Output | None,
+    inputs: Inputs,
+) -> pd.DataFrame | None:
+    inputs.finish()
+    if output is None:
+        return to_frame(blocks, names, listed)
+    output.refuse_to_replace(inputs.paths)
+    output.write(block.arrow(names, listed) for block in blocks)
+    return None
 
 
 def load(path: str | Path, *, threads: int | None = None) -> Run:

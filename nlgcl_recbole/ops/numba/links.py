@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nlgcl_recbole.ops.numba.compiling import inlined, kernel
+from nlgcl_recbole.ops.numba.pairs import Pairs
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.sparse import Array
 
@@ -12,6 +13,9 @@ from nlgcl_recbole.ops.numba.sparse import Array
 N_CURVES, _FAINT = 3, 0.01
 # In the time that it takes to follow one link, vector instructions pass this many items.
 _ITEMS_A_LINK = 10
+# The sparse terms of this many users stay in a thread's cache.
+USERS_A_TILE = 24
+_ALONE = Workers(1)
 
 
 class Links(NamedTuple):
@@ -75,24 +79,55 @@ def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array, ou
             row[history.items[entry]] += own[entry]
 
 
+def totals(history: Histories, links: Links, slopes: Array, is_counted: Array) -> Array:
+    """Each user's terms of links, summed over the counted items."""
+    own, sums = np.zeros(len(history.items), np.float32), []
+    for low in range(0, len(history.indptr) - 1, USERS_A_TILE):
+        tile = history._replace(indptr=history.indptr[low : low + USERS_A_TILE + 1])
+        rows = np.empty((len(tile.indptr) - 1, len(is_counted)), np.float32)
+        sparse_terms(tile, links, own, slopes, rows)
+        sums.append(np.einsum("ui,i->u", rows, is_counted.astype(np.float32)))
+    return np.concatenate(sums)
+
+
 @kernel(fastmath=False)
-def _signals(
-    start: int, stop: int, history: Histories, links: Links, at: Array, out: Array
-) -> None:
+def _sums(start: int, stop: int, history: Histories, links: Links, at: Pairs, out: Array) -> None:
     sums = np.zeros(len(links.items), np.float32)
     for user in range(start, stop):
-        for kind, way in np.ndindex(out.shape[2:]):
+        pairs = range(at.indptr[user], at.indptr[user + 1])
+        for kind, way in np.ndindex(out.shape[1:]):
             # Only these sums are read, so only they need clearing.
-            for item in at[user]:
-                sums[item] = 0
+            for pair in pairs:
+                sums[at.items[pair]] = 0
             _spread(history, user, links, kind, way, sums)
-            for place in range(at.shape[1]):
-                out[user, place, kind, way] = sums[at[user, place]]
+            for pair in pairs:
+                out[pair, kind, way] = sums[at.items[pair]]
+
+
+def sums(history: Histories, links: Links, at: Pairs, workers: Workers = _ALONE) -> Array:
+    """The `x` of `sparse_terms` at some items of each user: `[pairs, kinds, ways]`."""
+    x = np.empty((len(at.items), links.items.shape[1], history.weights.shape[1]), np.float32)
+    workers.evenly(_sums, len(at.indptr) - 1, len(links.items), history, links, at, x)
+    return x
+
+
+@kernel(fastmath=False)
+def _terms(x: Array, slopes: Array, out: Array) -> None:
+    for kind, way in np.ndindex(slopes.shape[:2]):
+        of_root, of_x, of_any = slopes[kind, way]
+        for pair in range(len(out)):
+            out[pair] += _term(x[pair, kind, way], of_root, of_x, of_any)
+
+
+def terms(x: Array, slopes: Array) -> Array:
+    """What `sums` add to each pair's score, in the same bits as `sparse_terms` gives."""
+    out = np.zeros(len(x), np.float32)
+    _terms(x, slopes, out)
+    return out
 
 
 def signals(history: Histories, links: Links, at: Array, workers: Workers) -> Array:
-    """What `sparse_terms` weighs, at a row of items each: `[users, items, kinds, ways, curves]`."""
-    x = np.empty((*at.shape, links.items.shape[1], history.weights.shape[1]), np.float32)
-    workers.evenly(_signals, len(at), len(links.items), history, links, at, x)
+    """What `sparse_terms` weighs, at a row of items each: `[pairs, kinds, ways, curves]`."""
+    x = sums(history, links, Pairs.of_rows(at), workers)
     size = x.clip(min=0)
     return np.stack([np.sqrt(size), x, size / (size + _FAINT)], -1)

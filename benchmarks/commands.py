@@ -36,6 +36,9 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
     history["user_id"] = "new" + history["user_id"]
     history.to_csv(new := folder / "new.csv", index=False)
     out = "--out", folder / "lists.csv"
+    # As many pairs as were trained on, of which few are the users' own.
+    asked = table.assign(item_id=table["item_id"].to_numpy()[::-1])
+    asked.to_csv(pairs := folder / "asked.csv", index=False)
     # The experiments are cut to one epoch a training, so that their own overhead shows.
     brief = "--data", data, "--threads", threads, "--epochs=1", "--out"
     lines: dict[str, tuple[Any, ...]] = {
@@ -44,7 +47,12 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
         "recommend": ("recommend", run, *out),
         "recommend --users": ("recommend", run, "--users=1"),
         "recommend --history": ("recommend", run, "--history", new, *out),
+        "recommend --candidates": ("recommend", run, "--candidates", pairs, *out),
+        "recommend --explain": ("recommend", run, "--explain", *out),
+        "score": ("score", run, "--pairs", pairs, "--out", folder / "scores.csv"),
+        "audience": ("audience", run, "--items=1"),
         "similar": ("similar", run, "--items=1"),
+        "similar --users": ("similar", run, "--users=1"),
         "evaluate": ("evaluate", run),
         "export": ("export", run, "--out", folder / "exported"),
         "compare": ("compare", "--models=NLGCL,LightGCN", "--seeds=1", *brief, folder / "compare"),
@@ -57,14 +65,19 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
     quiet: dict[str, Any] = {"threads": threads, "show_progress": False}
     short: dict[str, Any] = quiet | {"epochs": 1}
     saved = nl.load(run, threads=threads)
-    nl.train(table[:5000], **short).recommend()
+    nl.train(table[:5000], **short).recommend(candidates=table[:5000], explain=True)
     calls: dict[str, Callable[[], Any]] = {
         "train": lambda: nl.train(table, **quiet),
         "load": lambda: nl.load(run),
         "recommend": saved.recommend,
         "recommend --users": lambda: saved.recommend("1"),
         "recommend --history": lambda: saved.recommend(history=history),
+        "recommend --candidates": lambda: saved.recommend(candidates=asked),
+        "recommend --explain": lambda: saved.recommend(explain=True),
+        "score": lambda: saved.score(asked),
+        "audience": lambda: saved.audience("1"),
         "similar": lambda: saved.similar("1"),
+        "similar --users": lambda: saved.similar_users("1"),
         "evaluate": lambda: nl.evaluate(saved),
         "export": lambda: saved.export(folder / "again"),
         "compare": lambda: nl.compare(table, models="NLGCL,LightGCN", seeds=1, **short),

@@ -53,6 +53,7 @@ def serving(bench: Bench) -> Figures:
             "with the blend s": everyone["blend"],
             "implicit s": implicit,
             "speed-up": implicit / everyone["ours"],
+            "speed-up with the blend": implicit / everyone["blend"],
             "whole command s": everyone["command"],
         },
         "one user": {

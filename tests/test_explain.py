@@ -85,7 +85,8 @@ def test_each_part_is_the_score_under_its_own_weights_and_they_add_up(seed, is_t
     items, scores = blend.top_k(users, nothing, ranked, recent=recent)
     parts, means = explain.breakdown(blend, users, items, recent).parts()
     assert_allclose(parts.sum(0), scores, atol=2e-4)
-    assert_allclose(parts.mean(2), means, atol=2e-4)
+    usual = blend.trained.popularity[items]
+    assert_allclose((parts * usual).sum(2) / usual.sum(1), means, atol=2e-4)
     zeros = Weights(*(0 * group for group in blend.weights))
     for name, part in zip(explain.SIGNALS, parts, strict=True):
         alone = replace(blend, weights=zeros._replace(**{name: getattr(blend.weights, name)}))
@@ -154,7 +155,7 @@ def test_the_signal_is_the_part_furthest_above_its_mean(run):
     users, items = recommender.users.rows(["u5"]), recommender.items.rows(table.item_id)
     parts = explain.breakdown(recommender.scorer, users, items[None]).parts()[0][:, 0]
     assert_allclose(parts.sum(0), table.score, atol=1e-4)
-    lifts = parts - parts.mean(1, keepdims=True)
+    lifts = parts - np.average(parts, 1, run.model.past.trend[items], keepdims=True)
     wanted = np.where(lifts.max(0) > 0, np.array(explain.SIGNALS)[lifts.argmax(0)], "")
     assert table.signal.fillna("").tolist() == wanted.tolist()
 

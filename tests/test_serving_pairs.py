@@ -126,6 +126,16 @@ def test_pairs_come_as_any_table(shop):
         assert shop.recommend(candidates=pairs, explain=True).empty
 
 
+@pytest.mark.parametrize("times", [1, 400])
+def test_short_and_long_lists_of_ids_are_read_alike_and_beside_a_file(shop, times):
+    rows = [(" u1", "i2"), (7.0, None), ("", 7), (float("nan"), "i2\u200b")]
+    wanted = [["u1", "i2"], ["7", ""], ["", "7"], ["", "i2"]]
+    found = shop.score(rows * times, unknown="blank")
+    assert found[IDS].fillna("").to_numpy().tolist() == wanted * times
+    clicks()[:1].to_csv("a.csv")
+    assert len(shop.score([{"u1": ["i2"] * 3 * times}, "a.csv"])) == 3 * times + 1
+
+
 def test_no_filter_drops_a_given_pair():
     run = nl.train(clicks().assign(rating=5), min_rating=4, **QUICK)
     refusals = {"rating": [0, 1, None], "clicked": [0, 0, 1], "quantity": [-1, 0, 1], "weight": 0}

@@ -14,7 +14,7 @@ from nlgcl_recbole.ops.numba.runtime import Workers, all_cores
 from nlgcl_recbole.ops.numba.topk import Ranker
 from nlgcl_recbole.scoring.links import unit
 from nlgcl_recbole.scoring.past import History, Past
-from nlgcl_recbole.scoring.scorer import Ranking, VectorScorer
+from nlgcl_recbole.scoring.scorer import Ranking, VectorScorer, rows_of
 
 # Cosines are multiplied by this, to vary about as much as the other signals do.
 _COSINE_SCALE = np.float32(5)
@@ -173,7 +173,7 @@ class BlendScorer(VectorScorer):
         def rank(start: int, stop: int) -> None:
             for first in range(start, stop, _USERS_A_BATCH):
                 batch = slice(first, min(first + _USERS_A_BATCH, stop))
-                sides = self._sides(users[batch], None if recent is None else recent[batch])
+                sides = self._sides(users[batch], rows_of(recent, batch))
                 queries = sides.queries
                 for low in range(0, len(queries), links.USERS_A_TILE):
                     high = min(low + links.USERS_A_TILE, len(queries))

@@ -11,7 +11,7 @@ from nlgcl_recbole.ops.numba.leave_out import sums_without
 from nlgcl_recbole.ops.numba.pairs import Pairs, best_of, dots
 from nlgcl_recbole.scoring.batches import in_batches
 from nlgcl_recbole.scoring.blend import BlendScorer, Weights
-from nlgcl_recbole.scoring.scorer import VectorScorer
+from nlgcl_recbole.scoring.scorer import VectorScorer, rows_of
 
 SIGNALS, N_CAUSES = Weights._fields, 3
 # A fall of less than this share of the parts' sizes may be rounding.
@@ -49,8 +49,12 @@ class Breakdown:
         return Pairs(own.indptr.astype(np.int64), own.indices)
 
     def parts(self) -> tuple[np.ndarray, np.ndarray]:
-        """`[signals, users, items]`, which sum to the scores; and each one's mean over the items
-        that are ranked, `[signals, users]`."""
+        """`[signals, users, items]`, which sum to the scores; and each one's mean over all
+        items, `[signals, users]`.
+
+        An item counts by its popularity. Beside a long tail that nobody takes, popularity would
+        explain nearly every row.
+        """
         values, means = self._dot_part(self.vectors)
         return values[None], means[None]
 
@@ -60,7 +64,7 @@ class Breakdown:
 
     def _dot_part(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values = dots(queries, self.scorer.item_table, self.pairs).reshape(self.items.shape)
-        return values, (queries * self.scorer.mean_item).sum(1)
+        return values, (queries * self.scorer.usual_item).sum(1)
 
     @cached_property
     def _pairs_by_entry(self) -> Pairs:
@@ -113,13 +117,11 @@ class BlendBreakdown(Breakdown):
 
         weighed = links.Histories(history.indptr, history.items, shares)
         linked = links.terms(links.sums(weighed, scorer.links, self.pairs), scorer.weights.links)
-        own, n_ranked = scorer.own_terms(history), np.count_nonzero(scorer.trained.has_item)
-        totals = links.totals(weighed, scorer.links, scorer.weights.links, scorer.trained.has_item)
-        parts.append((linked.reshape(shape), totals / n_ranked))
-        totals = np.bincount(history.owners, own, len(self.users))
-        parts.append(
-            (np.append(0, own)[self.own.find(self.pairs)].reshape(shape), totals / n_ranked)
-        )
+        own, usual = scorer.own_terms(history), scorer.usual_shares
+        mean = links.mean_terms(weighed, scorer.links, scorer.weights.links, usual)
+        parts.append((linked.reshape(shape), mean))
+        mean = np.bincount(history.owners, own * usual[history.items], len(self.users))
+        parts.append((np.append(0, own)[self.own.find(self.pairs)].reshape(shape), mean))
         values, means = zip(*parts, strict=True)
         return np.stack(values), np.stack(means)
 
@@ -187,7 +189,7 @@ def explain(
     scorer: VectorScorer,
     users: np.ndarray,
     items: np.ndarray,
-    recent: sp.csr_array,
+    recent: sp.csr_array | None,
     threads: int | None,
 ) -> Reasons:
     """`items` has a list for each user, as `top_k` gives them."""
@@ -196,7 +198,7 @@ def explain(
     def work(batch: slice) -> None:
         for low in range(0, np.count_nonzero(items[batch].any(0)), _ITEMS_AT_ONCE):
             cells = batch, slice(low, low + _ITEMS_AT_ONCE)
-            scores = breakdown(scorer, users[batch], items[cells], recent[batch])
+            scores = breakdown(scorer, users[batch], items[cells], rows_of(recent, batch))
             signals[cells], causes[cells] = _reasons(scores)
 
     width = scorer.item_table.shape[1] + _NUMBERS_A_PAIR * min(items.shape[1], _ITEMS_AT_ONCE)

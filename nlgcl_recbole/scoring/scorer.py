@@ -29,6 +29,10 @@ def only_items(pairs: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
     return kept
 
 
+def rows_of(recent: sp.csr_array | None, rows: slice) -> sp.csr_array | None:
+    return None if recent is None else recent[rows]
+
+
 class TrainingPairs:
     """A user or an item with none of these pairs still has its random start, and must not rank."""
 
@@ -146,9 +150,15 @@ class VectorScorer(Scorer):
         return self.item_vectors
 
     @cached_property
-    def mean_item(self) -> np.ndarray:
-        """The mean row of `item_table` among the items that are ranked."""
-        return self.item_table[self.trained.has_item].mean(0, np.float64).astype(np.float32)
+    def usual_shares(self) -> np.ndarray:
+        """Each item's share of what users take, or took lately. They sum to 1."""
+        counts = self.trained.popularity * self.trained.has_item
+        return (counts / counts.sum()).astype(np.float32)
+
+    @cached_property
+    def usual_item(self) -> np.ndarray:
+        """The mean row of `item_table` by those shares."""
+        return self.usual_shares @ self.item_table
 
     def queries(self, users: np.ndarray) -> np.ndarray:
         return self.vectors_of(users)
@@ -249,9 +259,7 @@ class VectorScorer(Scorer):
         scores = np.empty(len(pairs.items), np.float32)
 
         def score(batch: slice) -> None:
-            found = self._pair_scores(
-                users[batch], pairs.of_users(batch), None if recent is None else recent[batch]
-            )
+            found = self._pair_scores(users[batch], pairs.of_users(batch), rows_of(recent, batch))
             scores[pairs.indptr[batch.start] : pairs.indptr[batch.stop]] = found
 
         loads = _NUMBERS_A_PAIR * (np.diff(pairs.indptr) + self.sizes(users, recent))

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from nlgcl_recbole.data.id_map import IdMap
 from nlgcl_recbole.data.ids import as_id
@@ -37,6 +38,13 @@ def known_rows(ids: IdMap, names: Sequence[str], role: str) -> np.ndarray:
             f"The model does not know these {role}s: {listing(compress(names, rows == 0))}."
         )
     return rows
+
+
+def learnt_rows(ids: IdMap, column: pd.Categorical, is_learnt: np.ndarray) -> np.ndarray:
+    """0 for an id that is empty or unknown, or that the model has not learnt."""
+    # An empty id has the code −1, so it takes the entry that is added at the end.
+    rows = np.append(ids.rows(column.categories.tolist()), 0)
+    return (rows * is_learnt[rows])[column.codes]
 
 
 def is_there(text: str) -> bool:

@@ -11,10 +11,12 @@ import scipy.sparse as sp
 
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
+from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.scoring.explain import explain
-from nlgcl_recbole.scoring.scorer import only_items
+from nlgcl_recbole.scoring.scorer import only_items, rows_of
+from nlgcl_recbole.serving.known import learnt_rows
 from nlgcl_recbole.serving.lists import Lists, blocks
 from nlgcl_recbole.serving.neighbours import Neighbours
 from nlgcl_recbole.store.saved_model import SavedModel
@@ -82,12 +84,15 @@ class Recommender:
         return History(users, liked, seen)
 
     def candidates(self, pairs: pd.DataFrame) -> Candidates:
-        users, is_empty = self._users_of(pairs), pairs.isna().to_numpy().any(1)
+        users, items = self._users_of(pairs), pairs["item"].array
+        # An empty id has the code −1, and so gets the empty row.
+        rows = pairs["user"].array.codes.astype(np.int32) + 1
+        is_empty = (rows == 0) | (items.codes < 0)
+        columns = learnt_rows(self.items, items, self.has_item)
         _say_dropped(is_empty, "the candidate has no user or no item id")
-        pairs = pairs[~is_empty] if is_empty.any() else pairs
-        is_learnt = self.has_item[self.items.rows_of_column(pairs["item"])]
-        _say_dropped(~is_learnt, "the model was not trained on the candidate item")
-        return Candidates(users, pairs_by_id(pairs, users, self.items))
+        _say_dropped(~is_empty & (columns == 0), "the model was not trained on the candidate item")
+        is_kept, shape = (rows > 0) & (columns > 0), (len(users.ids) + 1, len(self.has_item))
+        return Candidates(users, binary_matrix(rows[is_kept], columns[is_kept], shape))
 
     def allowed(self, allow: Sequence[str] | None, deny: Sequence[str] | None) -> np.ndarray | None:
         """Ids that the model does not know can be neither recommended nor left out."""
@@ -126,11 +131,13 @@ class Recommender:
                 yield Lists(names[block], *top_k(codes[block], mask))
             return
 
-        history = history or History(IdMap([]), *[self.masks["none"][:1]] * 2)
-        history_rows = history.users.rows(names)
-        recent, seen = history.items[history_rows], history.seen[history_rows]
+        recent = seen = None
+        if history:
+            rows = history.users.rows(names)
+            recent, seen = history.items[rows], None if exclude == "none" else history.seen[rows]
         if exclude == "all" and self._outsiders.ids and not codes.all():
-            seen = seen + self.model.ruled_out.outsiders_pairs[self._outsiders.rows(names)]
+            theirs = self.model.ruled_out.outsiders_pairs[self._outsiders.rows(names)]
+            seen = theirs if seen is None else seen + theirs
         is_stranger = scorer.strangers(codes, recent)
         if unknown == "error" and is_stranger.any():
             raise UserError(
@@ -142,19 +149,22 @@ class Recommender:
             # A large `k` asks for all of them, and should not cost a row as wide as the catalogue.
             k = min(k, max(1, np.diff(candidates.items.indptr).max()))
         for block in blocks(len(codes), k):
-            own, sources = codes[block], None
-            masked = (mask[own] if exclude == "none" else mask[own] + seen[block]).sorted_indices()
+            own, added, sources = codes[block], rows_of(recent, block), None
+            masked = mask[own] if seen is None else mask[own] + seen[block]
+            masked.sort_indices()
             if candidates:
                 listed = candidates.items[candidates.users.rows(names[block])] > masked
                 listed = only_items(listed, self.has_item if allowed is None else allowed)
-                items, scores = scorer.top_k_among(own, listed, k, recent[block], threads)
+                items, scores = scorer.top_k_among(own, listed, k, added, threads)
             else:
-                items, scores = top_k(own, masked, rows=np.arange(len(own)), recent=recent[block])
+                items, scores = top_k(own, masked, rows=np.arange(len(own)), recent=added)
             if unknown == "popular":
-                is_folded = (recent[block] > scorer.basis[own]) @ self.has_item
-                kinds = [is_stranger[block], is_folded | ~scorer.trained.has_user[own]]
+                is_folded = ~scorer.trained.has_user[own]
+                if added is not None:
+                    is_folded |= (added > scorer.basis[own]) @ self.has_item
+                kinds = [is_stranger[block], is_folded]
                 sources = np.select(kinds, ["popular", "history"], "model").tolist()
-            reasons = explain(scorer, own, items, recent[block], threads) if explains else None
+            reasons = explain(scorer, own, items, added, threads) if explains else None
             yield Lists(names[block], items, scores, sources, reasons)
 
     def _everyone(self, unknown: str) -> Sequence[str]:

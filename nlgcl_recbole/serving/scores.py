@@ -10,6 +10,7 @@ from nlgcl_recbole.data.id_map import IdMap
 from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.numba.pairs import Pairs
+from nlgcl_recbole.serving.known import learnt_rows
 from nlgcl_recbole.serving.lists import SCORED
 from nlgcl_recbole.serving.recommender import Recommender
 
@@ -17,14 +18,12 @@ _ROWS_A_BLOCK = 1 << 19
 
 
 class _IdColumn:
-    """`codes` is 0 for an id that is empty or unknown, or that the model has not learnt."""
+    """`places` point into `names`, and are −1 for an empty id. `codes` are the model's."""
 
     def __init__(self, column: pd.Series, ids: IdMap, is_learnt: np.ndarray) -> None:
-        # An empty id has the place −1, so it takes the entry that is added at the end.
         self.role, self.places = column.name, column.array.codes
         self.names = ids.as_stored(column.cat.categories.tolist())
-        rows = np.append(ids.rows(self.names), 0)
-        self.codes = (rows * is_learnt[rows])[self.places]
+        self.codes = learnt_rows(ids, column.array, is_learnt)
 
     def faults(self) -> Iterator[str]:
         if len(unknown := pd.unique(self.places[(self.codes == 0) & (self.places >= 0)])):

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.readers import columns
 from nlgcl_recbole.data.readers.cells import read_columns
 from nlgcl_recbole.data.readers.formats import Opener, reading
@@ -14,6 +17,7 @@ from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
 
 _IDS = ("user", "item")
+_FEW = 1000
 
 
 def read_given_pairs(sources: Sequence[TableSource], settings: TableSettings) -> pd.DataFrame:
@@ -25,10 +29,19 @@ def read_given_pairs(sources: Sequence[TableSource], settings: TableSettings) ->
     return joined(frames)
 
 
+def _few_ids(cells: list[object]) -> pd.Categorical:
+    """For one request's ids, compiling the patterns of `Column.ids` takes longer than scoring."""
+    codes, ids = pd.factorize(np.array([as_id(cell) for cell in cells], object))
+    names = pd.Index(pa.array(ids, pa.large_string()).to_pandas())
+    return pd.Categorical.from_codes(codes, names, validate=False)
+
+
 def _ids(table: Table, settings: TableSettings) -> pd.DataFrame:
     places = {role: columns.require(table, role, settings) for role in _IDS}
     if places["user"] == places["item"]:
         raise UserError(f"{table.name}: --user_col and --item_col name the same column.")
     with reading(table.name):
+        if table.columns and all(type(c) is list and len(c) <= _FEW for c in table.columns):
+            return pd.DataFrame({role: _few_ids(table.columns[n]) for role, n in places.items()})
         read = read_columns(table, places.values())
         return pd.DataFrame({role: read[n].ids() for role, n in places.items()}, copy=False)

@@ -79,15 +79,15 @@ def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array, ou
             row[history.items[entry]] += own[entry]
 
 
-def totals(history: Histories, links: Links, slopes: Array, is_counted: Array) -> Array:
-    """Each user's terms of links, summed over the counted items."""
-    own, sums = np.zeros(len(history.items), np.float32), []
+def mean_terms(history: Histories, links: Links, slopes: Array, shares: Array) -> Array:
+    """For each user, the mean of what links add to every item, weighted by `shares`."""
+    own, means = np.zeros(len(history.items), np.float32), []
     for low in range(0, len(history.indptr) - 1, USERS_A_TILE):
         tile = history._replace(indptr=history.indptr[low : low + USERS_A_TILE + 1])
-        rows = np.empty((len(tile.indptr) - 1, len(is_counted)), np.float32)
+        rows = np.empty((len(tile.indptr) - 1, len(shares)), np.float32)
         sparse_terms(tile, links, own, slopes, rows)
-        sums.append(np.einsum("ui,i->u", rows, is_counted.astype(np.float32)))
-    return np.concatenate(sums)
+        means.append(np.einsum("ui,i->u", rows, shares))
+    return np.concatenate(means)
 
 
 @kernel(fastmath=False)

@@ -19,7 +19,7 @@ from helpers import FIXTURES, QUICK, clicks, command, log, pairs_of, python
 from nlgcl_recbole.ops.numba import links
 from nlgcl_recbole.ops.numba.pairs import Pairs, best_of, dots
 from nlgcl_recbole.scoring import batches
-from nlgcl_recbole.serving import audience, lists, scores
+from nlgcl_recbole.serving import audience, lists
 from test_blend import N_ITEMS, N_USERS, random_blend, seeds
 from test_serving import sheet_table, some_items, text_table
 from test_serving_outputs import SUFFIXES, contents, save
@@ -105,7 +105,7 @@ def test_a_pairs_score_has_the_bits_of_its_list_under_any_weights(seed, is_timed
 def test_scores_are_those_of_recommend_in_the_order_given(run, monkeypatch):
     wanted = run.recommend(k=999, exclude="none").drop(columns="rank")
     wanted = wanted.sample(2000, replace=True, random_state=0, ignore_index=True)
-    monkeypatch.setattr(scores, "_ROWS_A_BLOCK", 300)
+    monkeypatch.setattr(lists, "_ROWS_A_BLOCK", 300)
     # Nothing may score a whole row of items.
     monkeypatch.delattr(links, "sparse_terms")
     assert_frame_equal(run.score(wanted[IDS]), wanted, check_exact=True)
@@ -117,7 +117,11 @@ def test_pairs_come_as_any_table(shop):
     table[:2].to_csv("a.csv")
     table[2:].to_parquet("b.parquet")
     by_user = {"u1": ["i2", "i2"], "u0": "i5"}
-    for pairs in (rows, by_user, pl.from_pandas(table), ["a.csv", "b.parquet"]):
+    table.to_json("c.jsonl", orient="records", lines=True)
+    save(table, Path("d.xlsx"))
+    table.to_parquet("e", partition_cols=["user_id"])
+    files = ["a.csv", "b.parquet"], "c.jsonl", "d.xlsx", ["e/user_id=u1", "e/user_id=u0"]
+    for pairs in (rows, by_user, pl.from_pandas(table), *files):
         assert_frame_equal(shop.score(pairs), wanted)
     Path("bare.txt").write_text("i2 u1\ni2 u1\ni5 u0\n")
     assert_frame_equal(shop.score("bare.txt", columns="item,user"), wanted)

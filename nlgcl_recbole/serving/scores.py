@@ -11,10 +11,8 @@ from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.ops.numba.pairs import Pairs
 from nlgcl_recbole.serving.known import learnt_rows
-from nlgcl_recbole.serving.lists import SCORED
+from nlgcl_recbole.serving.lists import SCORED, blocks
 from nlgcl_recbole.serving.recommender import Recommender
-
-_ROWS_A_BLOCK = 1 << 19
 
 
 class _IdColumn:
@@ -66,13 +64,12 @@ def score_ids(recommender: Recommender, users: Sequence[str], items: Sequence[st
 def score_pairs(
     recommender: Recommender, pairs: pd.DataFrame, unknown: str, threads: int | None
 ) -> Iterator[pa.Table]:
-    """At least one table, so that an empty result still has its columns."""
     users = _IdColumn(pairs["user"], recommender.users, recommender.scorer.has_user)
     items = _IdColumn(pairs["item"], recommender.items, recommender.has_item)
     if unknown == "error" and (faults := [*users.faults(), *items.faults()]):
         raise UserError(f"{' '.join(faults)} --unknown blank gives such pairs an empty score.")
     scores = pa.array(_scores(recommender, users.codes, items.codes, threads), from_pandas=True)
     ids = users.arrow(), items.arrow()
-    for low in range(0, max(len(pairs), 1), _ROWS_A_BLOCK):
-        text = [column.slice(low, _ROWS_A_BLOCK).dictionary_decode() for column in ids]
-        yield pa.table([*text, scores.slice(low, _ROWS_A_BLOCK)], list(SCORED))
+    for block in blocks(len(pairs), 1):
+        text = [column[block].dictionary_decode() for column in ids]
+        yield pa.table([*text, scores[block]], list(SCORED))

@@ -12,7 +12,7 @@ from nlgcl_recbole.data.readers.cells import read_columns
 from nlgcl_recbole.data.readers.formats import Opener, reading
 from nlgcl_recbole.data.readers.rows import joined
 from nlgcl_recbole.data.readers.sources import TableSource, refuse_unused_sheet
-from nlgcl_recbole.data.readers.tables import Table
+from nlgcl_recbole.data.readers.tables import Stack, Table
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
 
@@ -37,11 +37,14 @@ def _few_ids(cells: list[object]) -> pd.Categorical:
 
 
 def _ids(table: Table, settings: TableSettings) -> pd.DataFrame:
-    places = {role: columns.require(table, role, settings) for role in _IDS}
+    # A stack has the columns that the names of folders hold, too.
+    stack = Stack([table])
+    places = {role: columns.require(stack, role, settings) for role in _IDS}
     if places["user"] == places["item"]:
         raise UserError(f"{table.name}: --user_col and --item_col name the same column.")
+    is_in_memory = type(table) is Table and not table.partition
     with reading(table.name):
-        if table.columns and all(type(c) is list and len(c) <= _FEW for c in table.columns):
+        if is_in_memory and all(type(c) is list and len(c) <= _FEW for c in table.columns):
             return pd.DataFrame({role: _few_ids(table.columns[n]) for role, n in places.items()})
-        read = read_columns(table, places.values())
+        read = read_columns(stack, places.values())
         return pd.DataFrame({role: read[n].ids() for role, n in places.items()}, copy=False)

@@ -79,7 +79,9 @@ def test_an_export_holds_the_served_vectors_and_no_others(run):
     )
     assert set(run.users) - set(users.index) == {"lost"}
     assert set(run.items) - set(items.index) == {"fresh"}
-    best = run.recommend("later", k=1).iloc[0]
+    blend = run.model.scorer
+    dense = replace(blend, weights=blend.weights._replace(links=0 * blend.weights.links))
+    best = nl.Run(replace(run.model, scorer=dense), {}, None).recommend("later", k=1).iloc[0]
     assert users["later"] @ items[best["item_id"]] == pytest.approx(best["score"], rel=1e-5)
 
 

@@ -4,7 +4,6 @@ from typing import Any
 
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
-from nlgcl_recbole.cli.recommend import Exclude
 
 
 @options.taking(options.ID_LIST)
@@ -12,7 +11,7 @@ def audience(
     run: options.RunPath,
     items: options.Asked = None,
     k: options.K = 10,
-    exclude: Exclude = None,
+    exclude: options.Exclude = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,

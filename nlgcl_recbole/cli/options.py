@@ -28,6 +28,10 @@ Asked = Annotated[
 ]
 Allow = Annotated[Texts, text("Only these items: ID,ID or a file of ids.", metavar="IDS")]
 Deny = Annotated[Texts, text("Never these items: ID,ID or a file of ids.", metavar="IDS")]
+Exclude = Annotated[
+    str | None,
+    text("Pairs to leave out: all, train or none. The default is all, or none after --repeats."),
+]
 Dataset = Annotated[str | None, text("A set in RecBole's list, or under --data_path.")]
 Data = Annotated[
     Texts,
@@ -46,7 +50,7 @@ def _flag(name: str, help: str, metavar: str = "TEXT", kind: Any = str) -> Param
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
 
 
-# How to read a list of ids, and a table of pairs.
+# How to read a list of ids, a table of pairs as they stand, and one that is filtered.
 ID_LIST = (
     _flag("columns", "For a file with no header, such as user,item,_,time.", "NAMES"),
     _flag("sheet", "A workbook's sheet; or else all that fit.", "NAME"),
@@ -55,9 +59,9 @@ ID_LIST = (
     _flag("missing_ids", "drop or keep NA among ids that are numbers."),
     _flag("item_col", "The column of item ids."),
 )
+PAIRS = (*ID_LIST, _flag("user_col", "The column of user ids."))
 TABLE = (
-    *ID_LIST,
-    _flag("user_col", "The column of user ids."),
+    *PAIRS,
     _flag("rating_col", "The column of ratings, or none."),
     _flag("min_rating", "The lowest rating that counts.", "N", float),
     _flag("label_col", "A column whose no is dropped; not:NAME drops its yes; or none."),

@@ -8,11 +8,6 @@ import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.options import text, typed
 
-Exclude = Annotated[
-    str | None,
-    text("Pairs to leave out: all, train or none. The default is all, or none after --repeats."),
-]
-
 
 @options.taking(options.TABLE)
 def recommend(
@@ -27,7 +22,7 @@ def recommend(
         list[str] | None,
         text("A table of each user's own items to rank. It may be repeated.", metavar="PATH"),
     ] = None,
-    exclude: Exclude = None,
+    exclude: options.Exclude = None,
     allow: options.Allow = None,
     deny: options.Deny = None,
     unknown: Annotated[str, Option(help="What an unknown user gets: error or popular.")] = "error",

@@ -7,11 +7,8 @@ from typer import Option
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 
-# How to read the ids of users and of items, with no filter on rows.
-ID_FLAGS = (*options.ID_LIST, *(flag for flag in options.TABLE if flag.name == "user_col"))
 
-
-@options.taking(ID_FLAGS)
+@options.taking(options.PAIRS)
 def score(
     run: options.RunPath,
     pairs: Annotated[

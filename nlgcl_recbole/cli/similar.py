@@ -5,11 +5,10 @@ from typing import Annotated, Any
 import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.options import text, typed
-from nlgcl_recbole.cli.score import ID_FLAGS
 from nlgcl_recbole.errors import UserError
 
 
-@options.taking(ID_FLAGS)
+@options.taking(options.PAIRS)
 def similar(
     run: options.RunPath,
     items: options.Asked = None,

@@ -44,6 +44,7 @@ def test_interactions_keep_every_event_within_the_k_core_and_mark_repeats(seed, 
 
 def test_a_split_carries_times_and_weights_and_its_checksum_covers_them():
     _, plain, config = log_and_interactions(0)
+    plain = plain.distinct()
     weighted = replace(plain, weights=plain.times % 7)
     variants = plain, weighted, replace(weighted, weights=plain.times % 5)
     variants += (replace(plain, times=plain.times + 1), replace(plain))

@@ -98,6 +98,8 @@ def test_the_old_model_is_scored_on_the_new_events_first(run):
         {"split": None, "with_valid": True, "repeats": True},
         {"split": "time"},
         {"weight_col": "plays"},
+        {"weight_col": "plays", "refit": True},
+        {"split": "time", "refit": True},
         {"repeats": True, "refit": True},
         {},
     ],
@@ -124,7 +126,8 @@ def test_growing_is_the_union_of_two_bags_of_rows(held, table):
         return Interactions(ids, ids, *np.array(rows, np.int64).reshape(-1, 3).T)
 
     held, table = events(held, [*"abc"]), events(table, [*"dba"])
-    whole, new = grown(held, table)
+    whole = grown(held, table)
+    new = whole[len(held) :]
     old, given_rows = rows_of(held), rows_of(table)
     wanted = [r for r in {*old, *given_rows} for _ in range(max(old.count(r), given_rows.count(r)))]
     assert rows_of(whole) == sorted(wanted) == sorted(old + rows_of(new))
@@ -198,15 +201,55 @@ def test_new_weights_add_to_the_old():
     with pytest.raises(nl.UserError, match="no event column"):
         nl.update(run, clicks())
     table[:1].assign(event="wish").to_csv("day.csv", index=False)
-    kinds = "--event_weights", "{view: 1, wish: 2}"
+    kinds = "--event_weights", "{wish: 2}"
     assert command("update", "r", "--data", "day.csv", "--overwrite", *kinds).code == 0
     assert sorted(nl.load("r").model.past.weights)[-2:] == [1, 2]
+    again = nl.update("r", [table.assign(event="wish")[:2], table[2:4]], **SILENT)
+    assert again.result["updates"][-1]["events"] == 1
+    with pytest.raises(nl.UserError, match="weighs 'buy' as 6"):
+        nl.update("r", table, event_weights={"buy": 4})
+
+
+def test_tables_may_overlap_and_hold_their_weights_in_any_precision():
+    table = LOG.assign(plays=LOG.index / 7 + 1)
+    run = nl.train(table[:8000], weight_col="plays", **TIMED | {"epochs": 1, "refit": False})
+    days = [table[7000:8600].astype({"plays": "float32"}), table[7500:]]
+    assert len(nl.update(run, days, **SILENT).model.events) == len(table)
+
+
+def test_with_no_times_a_row_like_a_held_one_counts_only_if_it_is_said_to_be_new(capsys):
+    run = nl.train(clicks(), repeats=True, **QUICK)
+    assert len(nl.update(run, clicks()[:9]).model.events) == 1680
+    assert "add --all_new" in capsys.readouterr().err
+    assert len(nl.update(run, clicks()[:9], all_new=True).model.events) == 1689
+
+
+def test_updates_in_place_from_one_loaded_run_lose_nothing(run):
+    for day in (DAY, NEXT):
+        nl.update(run, day, overwrite=True, **SILENT)
+    assert len(nl.load("r").model.events) == len(LOG)
+
+
+def test_a_logs_events_outside_the_first_k_core_wait_too():
+    early = OLD[4000:4002].assign(user_id="slow", item_id=["i0", "i3"])
+    nl.train(pd.concat([OLD, early]), min_interactions=3, out="r", **TIMED | {"epochs": 1})
+    updated = nl.update("r", [early, DAY[:1].assign(user_id="slow", item_id="i6")], **SILENT)
+    assert updated.result["updates"][0]["events"] == 1
+    assert {item for user, item in pairs_of(updated) if user == "slow"} == {"i0", "i3", "i6"}
+
+
+@pytest.mark.parametrize("named", [{"label_col": "ok"}, {"min_rating": 1}])
+def test_a_table_that_lacks_the_column_of_a_filter_is_refused(named):
+    run = nl.train(clicks().assign(ok=1, rating=5), **QUICK | named)
+    with pytest.raises(nl.UserError, match="has no"):
+        nl.update(run, NEWCOMER)
+    assert "new" in nl.update(run, NEWCOMER, label_col="none", rating_col="none").users
 
 
 @pytest.mark.parametrize("release", ["0.1", "0.2"])
 def test_a_run_of_format_1_is_updated(release):
     old = nl.load(shutil.copytree(FIXTURES / f"release-{release}/run", "r"))
-    day = pd.DataFrame({"user_id": "new", "item_id": old.items[:3]})
+    day = pd.DataFrame({"user_id": "new", "item_id": old.items[:3], "rating": 5})
     nl.update("r", day, overwrite=True, **SILENT)
     updated = nl.load("r")
     assert pairs_of(updated) == pairs_of(old) | {("new", item) for item in old.items[:3]}

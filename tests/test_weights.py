@@ -206,6 +206,11 @@ def test_bad_options_are_refused(flags, message):
     assert done.code == 2 and message in done.err
 
 
+def test_an_event_column_of_yes_and_no_is_still_asked_about():
+    with pytest.raises(nl.UserError, match="may be an outcome"):
+        prepared(clicks().assign(interaction=np.resize([0, 1], 1680)))
+
+
 def test_a_history_needs_no_weights_but_drops_the_same_kinds():
     table = plays().assign(event="view")
     run = nl.train(table, weight_col="plays", event_weights=KINDS | {"shown": 0}, **QUICK)

@@ -24,6 +24,9 @@ def update(
     learning_rate: Annotated[
         float | None, text("A fifth of the run's by default.", "--learning_rate", metavar="N")
     ] = None,
+    all_new: Annotated[
+        bool, Option("--all_new", help="Count every row, even one like a row that the run holds.")
+    ] = False,
     threads: options.Threads = None,
     device: options.Device = None,
     **table: Any,
@@ -33,11 +36,11 @@ def update(
 
     if out is None and not overwrite:
         raise UserError("Give --out for the updated run, or --overwrite to replace this one.")
-    given = options.given(threads=threads, device=device, **table)
+    given = options.given(learning_rate=learning_rate, threads=threads, device=device, **table)
     if "event_weights" in given:
         given["event_weights"] = value_of("event_weights", given["event_weights"])
     updated = nl.update(
-        run, data, out=out, overwrite=overwrite, epochs=epochs, learning_rate=learning_rate, **given
+        run, data, out=out, overwrite=overwrite, epochs=epochs, all_new=all_new, **given
     )
     entry = updated.result["updates"][-1]
     if before := entry["before"]:

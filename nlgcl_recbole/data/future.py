@@ -91,4 +91,5 @@ def split_future(events: Interactions, settings: DataSettings, has_dates: bool) 
         console.print(f"Only {judges} users return after --split_at {named}, so the test is rough.")
     windows = log[valid:test], log[test:]
     first, second = (part.deduplicated() if repeats else part.distinct() for part in windows)
-    return Split(pasts[0].distinct(), first, second, tuple(pasts), repeats, is_future=True)
+    whole = log if len(pasts[-1]) < len(log) else None
+    return Split(pasts[0].distinct(), first, second, tuple(pasts), repeats, True, whole)

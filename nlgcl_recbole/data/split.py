@@ -26,7 +26,7 @@ class Split:
     repeats: bool = False
     # Whether each part follows the one before in time. Later users and items then have later codes.
     is_future: bool = False
-    # With no `pasts`: the rows that the parts were merged from, if they have times or weights.
+    # The rows that the parts were made from, where they say more than the pairs and `pasts` do.
     log: Interactions | None = None
 
     def __iter__(self) -> Iterator[Interactions]:
@@ -58,7 +58,7 @@ class Split:
     @property
     def events(self) -> Interactions | None:
         """Every event, where the pairs alone do not give them."""
-        return self.pasts[-1] if self.pasts else self.log
+        return self.log or (self.pasts[-1] if self.pasts else None)
 
     @cached_property
     def learnt_from(self) -> Interactions:

@@ -11,10 +11,11 @@ from nlgcl_recbole.console import console
 from nlgcl_recbole.data.catalogue import Source
 from nlgcl_recbole.data.dataset import REPEATED, within_core
 from nlgcl_recbole.data.growth import grown
-from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.data.interactions import Interactions, first_of_each_pair
 from nlgcl_recbole.data.loading import load
 from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.data.readers.rows import LoadReport
+from nlgcl_recbole.data.readers.sources import table_sources
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.pipeline.blending import served
@@ -54,7 +55,7 @@ def continued(
     started: float,
 ) -> tuple[SavedModel, Update]:
     old, config = run.model, on_this_machine(config)
-    events, new, report = _read(run, source, config.data, reading)
+    events, new, report = _read(run, source, config.data, reading, settings.all_new)
     metric, threads = accuracy_metric(config.training.valid_metric), config.run.threads or 1
     judging = config.training.model_copy(update={"valid_metric": metric})
     validator = partial(_question(old, new).validator, judging)
@@ -74,6 +75,8 @@ def continued(
         model = _trained_on(old, events, ruled_out, blend, config, done)
     else:
         model = replace(old, ruled_out=RuledOut.of(ruled_out, old.users, old.items))
+    if reading.event_weights:
+        model = replace(model, config={**model.config, "event_weights": reading.event_weights})
     return model, Update(
         name=source.name,
         until=_last_time(new, report.has_dates),
@@ -92,28 +95,35 @@ def continued(
 
 
 def _read(
-    run: Run, source: Source, settings: DataSettings, reading: TableSettings
+    run: Run, source: Source, settings: DataSettings, reading: TableSettings, all_new: bool
 ) -> tuple[Interactions, Interactions, LoadReport]:
     """All the events, and the new ones. The k-core needs them all, and so comes later."""
-    held, has_dates = run.model.all_events(), run.result["data"].get("has_dates")
+    events = held = run.model.all_events()
+    report = LoadReport(has_dates=run.result["data"].get("has_dates", False))
     changes = {
         **dict.fromkeys([*K_CORE_KEYS, "rm_dup_inter"]),
         "repeats": True,
         "split": "random" if held.times is None else "future",
         "eval_args": settings.eval_args.model_copy(update={"order": "RO"}),
     }
-    table, _, report, _ = load(source, settings.model_copy(update=changes), reading)
-    if held.times is not None and len(table) and report.has_dates != has_dates:
-        raise UserError(
-            f"The run's times are {'dates' if has_dates else 'plain numbers'} and the new ones are "
-            "not, so they cannot be put in one order."
-        )
-    if held.is_plain and not run.model.repeats:
-        report.drop(REPEATED, len(table) - len(table := table.deduplicated()))
-    events, new = grown(held, table)
-    report.drop("the run holds it already", len(table) - len(new))
+    settings, counts = settings.model_copy(update=changes), run.model.repeats or not held.is_plain
+    hint = ". If they are further events, add --all_new" * (counts and held.times is None)
+    # One table at a time, since they may overlap too.
+    for one in table_sources(source.tables[0]):
+        table, _, read, _ = load(Source(source.name, [[one]]), settings, reading)
+        report.add(read)
+        if held.times is not None and len(table) and read.has_dates != report.has_dates:
+            raise UserError(
+                f"The run's times are {'dates' if report.has_dates else 'plain numbers'} and the "
+                "new ones are not, so they cannot be put in one order."
+            )
+        if not counts:
+            report.drop(REPEATED, len(table) - len(table := table.deduplicated()))
+        before, events = len(events), grown(events, table, all_new and counts)
+        report.drop(f"the run holds it already{hint}", before + len(table) - len(events))
     console.print("\n".join(report.lines()))
-    return events, new, report
+    events = replace(events, is_repeat=~first_of_each_pair(events.users, events.items))
+    return events, events[len(held) :], report
 
 
 def _last_time(events: Interactions, has_dates: bool) -> str | None:

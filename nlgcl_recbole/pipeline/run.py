@@ -10,6 +10,7 @@ from typing import Any
 from nlgcl_recbole import memory
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data.catalogue import Source
+from nlgcl_recbole.data.growth import recoded
 from nlgcl_recbole.data.loading import table_settings
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
@@ -184,8 +185,8 @@ def _fit_and_serve(
     with isolated(config):
         result = served(result, config, split, first.blend if first else None, at.plan.refit)
     model = saved(result.scorer, result.weights, result.past)
-    if first or not at.plan.fits_twice:
-        model = replace(model, events=(split if at.plan.refit else data.split).events)
+    if (first or not at.plan.fits_twice) and (events := data.split.events):
+        model = replace(model, events=recoded(events, *ids))
     return replace(result, scorer=None, weights={}, past=None), model
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nlgcl_recbole.data import catalogue
+from nlgcl_recbole.data.readers.columns import NO_COLUMN
 from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.registry import resolve
@@ -22,7 +23,9 @@ from nlgcl_recbole.store.run_folder import RunFolder
 # A run may be updated on another machine than the one that trained it.
 _OF_THE_MACHINE = "threads", "device", "backend", "use_gpu", "gpu_id", "show_progress"
 # A new table has to fit these, or its rows would not compare with the run's.
+_BINDING: tuple[str, ...]
 _BINDING = "weight_col", "event_weights", "time_col", "time_format", "field_separator"
+_BINDING += "label_col", "min_rating"
 
 
 def update(
@@ -33,21 +36,32 @@ def update(
     overwrite: bool = False,
     epochs: int = 1,
     learning_rate: float | None = None,
+    all_new: bool = False,
     **options: Any,
 ) -> Run:
     """A run that also knows the events in `data`, and has trained on for `epochs`.
 
     `run` stays as it is, unless `overwrite` is given with its folder as `out`, or with no `out`.
+    With `all_new`, no row is taken for one that the run holds.
     `options` are `threads`, `device` and `show_progress`, and those that say how to read `data`.
     """
     started, overwrite = time.perf_counter(), arguments.flag("overwrite", overwrite)
-    settings = UpdateSettings.check({"epochs": epochs, "learning_rate": learning_rate})
+    settings = UpdateSettings.check(
+        {"epochs": epochs, "learning_rate": learning_rate, "all_new": all_new}
+    )
     machine = {key: options.pop(key) for key in _OF_THE_MACHINE if key in options}
     if out is None and overwrite:
         out = run.path if isinstance(run, Run) else run
     folder = None if out is None else RunFolder(arguments.path("out", out))
     # The run is read under the lock, so that two updates in place cannot lose one's events.
     with folder.claimed(resume=False, overwrite=overwrite) if folder else nullcontext():
+        if (
+            isinstance(run, Run)
+            and folder
+            and run.path
+            and run.path.resolve() == folder.path.resolve()
+        ):
+            run = folder.path
         run = run if isinstance(run, Run) else load(run)
         config, reading = _config(run, machine), _reading(run, options)
         source = catalogue.from_data(
@@ -65,6 +79,7 @@ def update(
         model, entry = continued(run, source, config, reading, settings, started)
         result = run.result | {
             "format_version": RunFolder.version,
+            "config": model.config,
             "metrics_from": "the held-out run, before any update",
             "updates": [*run.result.get("updates", ()), entry],
         }
@@ -88,12 +103,20 @@ def _config(run: Run, machine: dict[str, Any]) -> RunConfig:
 
 def _reading(run: Run, options: dict[str, Any]) -> TableSettings:
     config = run.model.config
-    binding = {key: config[key] for key in _BINDING if config.get(key)}
+    binding = {key: config[key] for key in _BINDING if config.get(key) is not None}
+    if options.get("rating_col") == NO_COLUMN:
+        binding.pop("min_rating", None)
     reading = table_options(binding | options).remembering(config)
     for key in ("weight_col", "event_weights"):
-        if bool(getattr(reading, key)) != (key in binding):
+        if getattr(reading, key) and key not in binding:
             raise UserError(
                 f"The run was trained without --{key}, so its weights would not compare with the "
                 "new ones. Leave it out, or train again."
             )
-    return reading
+    kinds, given = binding.get("event_weights", {}), reading.event_weights or {}
+    if changed := [kind for kind in kinds if given.get(kind, kinds[kind]) != kinds[kind]]:
+        raise UserError(
+            f"The run weighs {changed[0]!r} as {kinds[changed[0]]:g}. An update may add kinds of "
+            "event; to change a weight, train again."
+        )
+    return reading.model_copy(update={"event_weights": kinds | given or None})

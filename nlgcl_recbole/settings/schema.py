@@ -338,6 +338,7 @@ class ExperimentSettings(Checked):
 class UpdateSettings(Checked):
     epochs: Whole
     learning_rate: Positive | None
+    all_new: bool
 
 
 class StudyDesign(Checked):

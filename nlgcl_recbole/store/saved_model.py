@@ -65,7 +65,7 @@ class SavedModel:
     config: Mapping[str, Any]
     # What the blend and the references go by.
     past: Past
-    # What an update adds to, where `pairs` do not give it.
+    # What an update adds to, where `pairs` do not give it. Ids outside the k-core follow ours.
     events: Interactions | None = None
 
     def all_events(self) -> Interactions:
@@ -106,6 +106,8 @@ class SavedModel:
             columns = self.events.columns
             arrays |= {f"events/{name}": columns[name].astype(np.int32) for name in _SIDES}
             arrays |= {f"events/{name}": columns[name] for name in _VALUES if name in columns}
+            ids = self.events.user_ids[n_users - 1 :], self.events.item_ids[n_items - 1 :]
+            arrays["events/ids"] = json_array(ids)
         if outsiders := self.ruled_out.outsiders:
             arrays |= pair_arrays({"outsiders": self.ruled_out.outsiders_pairs})
             arrays["outsiders/ids"] = json_array(outsiders)
@@ -142,15 +144,16 @@ class SavedModel:
         weights = {
             k.removeprefix("weights/"): v for k, v in arrays.items() if k.startswith("weights/")
         }
-        users, items, events = metadata["users"], metadata["items"], None
-        if "events/users" in arrays:
-            codes = [arrays[f"events/{name}"].astype(np.int64) for name in _SIDES]
-            events = Interactions(
-                users, items, *codes, *(arrays.get(f"events/{n}") for n in _VALUES)
-            )
-        return cls(
-            users, items, scorer, pairs, ruled_out, weights, metadata["config"], past, events
-        )
+        users, items, config = (metadata[key] for key in ("users", "items", "config"))
+        events = _events(arrays, users, items) if "events/ids" in arrays else None
+        return cls(users, items, scorer, pairs, ruled_out, weights, config, past, events)
+
+
+def _events(arrays: dict[str, np.ndarray], users: list[str], items: list[str]) -> Interactions:
+    more_users, more_items = json.loads(arrays["events/ids"].tobytes())
+    codes = [arrays[f"events/{name}"].astype(np.int64) for name in _SIDES]
+    times, weights = (arrays.get(f"events/{name}") for name in _VALUES)
+    return Interactions(users + more_users, items + more_items, codes[0], codes[1], times, weights)
 
 
 def _scorer(arrays: dict[str, np.ndarray], train: sp.csr_array, past: Past) -> VectorScorer:

@@ -37,6 +37,12 @@ class LoadReport:
     is_atomic: bool = False
     has_dates: bool = False
 
+    def add(self, other: "LoadReport") -> None:
+        self.read += other.read
+        self.rows += other.rows
+        self.dropped += other.dropped
+        self.filtered += other.filtered
+
     def drop(self, reason: str, count: int | np.integer) -> None:
         if count:
             self.dropped[reason] += int(count)
@@ -161,7 +167,10 @@ class _Rows:
         self.table, self.settings, self.report, self.request = table, settings, report, request
         roles = _roles(table, settings, request)
         self.others = columns.places(table.header, request.others)
-        used = [*roles.values(), *self.others.values()]
+        # A column that only has the name of an event may still be an outcome, or a time.
+        is_weighed = bool(settings.event_weights)
+        used = [n for role, n in roles.items() if role != "event" or is_weighed]
+        used += self.others.values()
         may_ask = {
             "label": settings.label_col is None,
             "quantity": settings.quantity_col is None and "quantity" not in roles,
@@ -176,7 +185,7 @@ class _Rows:
             self.timed = (
                 times.time_columns(table, settings, used) if request.time or is_timed else []
             )
-        read = read_columns(table, chain(used, self.timed, *self.doubtful.values()))
+        read = read_columns(table, chain(roles.values(), used, self.timed, *self.doubtful.values()))
 
         users, items = (read[roles[role]].ids(settings.missing_ids) for role in _IDS)
         self.count = len(users)

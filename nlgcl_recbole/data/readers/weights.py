@@ -13,8 +13,8 @@ from nlgcl_recbole.settings.schema import TableSettings
 
 # A column with more values than this does not hold kinds, whatever its name.
 _MOST_KINDS = 30
-# Sums of many such weights stay finite.
-_LARGEST = 1e100
+# Times a kind's weight, it still fits a float32.
+_LARGEST = 1e18
 
 
 def places(table: Table, settings: TableSettings, ids: Container[int]) -> dict[str, int]:

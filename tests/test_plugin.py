@@ -16,6 +16,7 @@ from recbole.utils import get_model
 
 import nlgcl_recbole as nl
 from helpers import clicks, needs_gnn, python, write_atomic
+from nlgcl_recbole.models.registry import find
 
 KEYS = {"data_path": ".", "epochs": 6, "show_progress": False, "use_gpu": False}
 # A user has one held-out item among about 77, so a random top 10 has a recall of 0.13.
@@ -179,6 +180,26 @@ def test_a_subclass_gets_our_dataset_and_trainer():
     config = Config(Mine, "shop", config_dict=KEYS)
     assert len(create_dataset(config)) == len(clicks())
     assert get_trainer(config["MODEL_TYPE"], "Mine") is get_trainer(config["MODEL_TYPE"], "NLGCL")
+
+
+@pytest.mark.parametrize(
+    ("name", "parent", "known_as"),
+    [("Tilted", "NLGCL", "Tilted"), ("NLGCL", "NLGCL", "own_NLGCL"), ("EASE", "BPR", "own_EASE")],
+)
+def test_run_recbole_trains_a_subclass_and_replaces_no_model(name, parent, known_as):
+    from recbole.quick_start import run_recbole
+
+    base, others, tilts = find(parent).load(), [get_model("NLGCL"), get_model("EASE")], set()
+
+    def calculate_loss(self, interaction):
+        tilts.add((self.settings.tilt, self.settings.embedding_size))
+        return base.calculate_loss(self, interaction)
+
+    body = {"defaults": {"tilt": 1.0, "embedding_size": 8}, "calculate_loss": calculate_loss}
+    model = type(name, (base,), body)
+    run_recbole(model, "shop", config_dict=KEYS | {"epochs": 1, "tilt": 2.0}, saved=False)
+    assert tilts == {(2.0, 8)} and get_model(known_as) is model
+    assert [get_model("NLGCL"), get_model("EASE")] == others
 
 
 def test_our_trainer_learns_from_the_pairs_that_it_is_given():

@@ -16,7 +16,8 @@ import psutil
 import pytest
 
 import nlgcl_recbole as nl
-from helpers import clicks, command
+from helpers import QUICK, ROOT, clicks, command
+from nlgcl_recbole.models.registry import requested
 from nlgcl_recbole.workers.cluster import require_ray
 
 
@@ -121,6 +122,18 @@ def test_a_search_that_loses_a_node_equals_a_serial_one(cluster):
     assert serial.status.tolist() == ["ok"] * 12
     pd.testing.assert_frame_equal(serial, spread, check_exact=True)
     assert Path("serial/best.yaml").read_text() == Path("spread/best.yaml").read_text()
+
+
+@pytest.mark.skipif(not has_a_current_ray(), reason="no current Ray")
+def test_a_users_class_reaches_nodes_that_cannot_import_it(cluster):
+    shutil.copy(ROOT / "examples/my_model.py", ".")
+    model = requested("my_model.py:Aligned")
+    Path("my_model.py").unlink()
+    serial, spread = (
+        nl.compare(clicks(), models=[model], seeds=1, threads=1, ray=ray, **QUICK).results
+        for ray in (None, cluster[0])
+    )
+    assert spread.status.tolist() == ["ok"] and spread["ndcg@10"][0] == serial["ndcg@10"][0]
 
 
 def test_an_old_ray_is_refused_with_the_remedy(monkeypatch):

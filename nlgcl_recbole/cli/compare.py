@@ -17,7 +17,7 @@ def compare(
     dataset: options.Dataset = None,
     data: options.Data = None,
     models: Annotated[
-        str | None, text("Such as NLGCL,SGL,recbole:NCL; or all, for our 13.")
+        str | None, text("Such as NLGCL,plain=NLGCL,recbole:NCL,FILE.py:CLASS; or all of ours.")
     ] = None,
     seeds: Annotated[int | None, text("Runs of each model; 5 by default.", metavar="N")] = None,
     trials: Annotated[int | None, text("First tune each model for N trials.", metavar="N")] = None,
@@ -25,8 +25,8 @@ def compare(
 ) -> None:
     """Compare models on one split, and write the tables and a report. Run it again to resume.
 
-    A setting, --KEY VALUE, goes to every model that has it, and --SGL.ssl_tau 0.2 to one. See
-    docs/comparing.md.
+    A setting, --KEY VALUE, goes to every model that has it, and --SGL.ssl_tau 0.2 to the row
+    with that name or label. See docs/comparing.md.
     """
     arguments = arguments_of(context)
     comparison = nl.compare(**arguments)

@@ -40,7 +40,7 @@ Data = Annotated[
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace a file that is not an earlier output.")
 ]
-Model = Annotated[str | None, text("NLGCL, a baseline such as SGL, or recbole:NAME.")]
+Model = Annotated[str | None, text("NLGCL, a baseline such as SGL, recbole:NAME or FILE.py:CLASS.")]
 Preset = Annotated[str | None, text("fast (the default), paper or official.")]
 StartAgain = Annotated[bool, Option("--overwrite", help="Forget the trials in --out.")]
 

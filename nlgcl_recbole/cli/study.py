@@ -19,6 +19,9 @@ def study(
     name: Annotated[str, typer.Argument(metavar="NAME", help=_NAMES)],
     dataset: options.Dataset = None,
     data: options.Data = None,
+    model: Annotated[
+        str | None, text("Your own subclass, in the place of NLGCL.", metavar="FILE.py:CLASS")
+    ] = None,
     models: Annotated[str | None, text("For uniformity and sparsity, as in compare.")] = None,
     seeds: Annotated[int | None, text("Runs of each variant; 1 by default.", metavar="N")] = None,
     **_: Any,

@@ -27,6 +27,9 @@ def update(
     all_new: Annotated[
         bool, Option("--all_new", help="Count every row, even one like a row that the run holds.")
     ] = False,
+    model: Annotated[
+        str | None, text("The run's class, if it is your own.", metavar="FILE.py:CLASS")
+    ] = None,
     threads: options.Threads = None,
     device: options.Device = None,
     **table: Any,
@@ -40,7 +43,14 @@ def update(
     if "event_weights" in given:
         given["event_weights"] = value_of("event_weights", given["event_weights"])
     updated = nl.update(
-        run, data, out=out, overwrite=overwrite, epochs=epochs, all_new=all_new, **given
+        run,
+        data,
+        out=out,
+        overwrite=overwrite,
+        epochs=epochs,
+        all_new=all_new,
+        model=model,
+        **given,
     )
     entry = updated.result["updates"][-1]
     if before := entry["before"]:

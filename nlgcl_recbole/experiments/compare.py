@@ -1,11 +1,11 @@
 """`compare`: several models on one split, under the same seeds and the same stopping rule."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.experiments.model_set import ModelSet
+from nlgcl_recbole.experiments.command_line import command_line
+from nlgcl_recbole.experiments.model_set import Models, ModelSet
 from nlgcl_recbole.models.registry import DEFAULT, resolve
 from nlgcl_recbole.pipeline import preflight, spaces
 from nlgcl_recbole.settings.resolving import Overrides
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 def compare(
     data: preflight.Table = None,
     *,
-    models: str | Sequence[str] = f"{DEFAULT},SGL,SimGCL,NCL",
+    models: Models = f"{DEFAULT},SGL,SimGCL,NCL",
     seeds: int = 5,
     trials: int | None = None,
     out: str | Path | None = None,
@@ -32,11 +32,12 @@ def compare(
     """Train and test each model under each seed and, with `out`, write the tables and the report.
 
     `trials` first gives each model that many trials on the validation pairs. A setting applies to
-    every model that has it, and `SGL.ssl_tau` to one. The same call again resumes.
+    every model that has it, and `SGL.ssl_tau` to one. A model may be a class of your own, and with
+    a label, as in `plain=NLGCL`, may appear again. The same call again resumes.
     """
     if "model" in settings:
         raise UserError("A comparison takes --models, not --model.")
-    asked = {"seeds": seeds, "trials": trials, "workers": workers, "ray": ray}
+    asked: dict[str, Any] = {"seeds": seeds, "trials": trials, "workers": workers, "ray": ray}
     options = ExperimentSettings.check(asked | {"overwrite": overwrite})
     model_set = ModelSet(models, preflight.overrides_of(data, config_files, settings))
     if options.trials:
@@ -45,23 +46,29 @@ def compare(
     from nlgcl_recbole.experiments.runner import open_runner
 
     with open_runner("compare", data, model_set.rows, options, out, model_set.kept) as runner:
+        from nlgcl_recbole.reports.appendix import Origin
         from nlgcl_recbole.reports.comparison import Comparison
 
         ruled = model_set.with_one_stopping_rule(runner.settled)
-        found = {model: _tuned(runner, own, options.trials) for model, own in ruled.items()}
-        entries = runner.test({m: (found[m] or {}, own) for m, own in ruled.items()}, options.seeds)
-        tuned = {model for model, point in found.items() if point is not None}
+        found = {model: _tuned(runner, model, own, options.trials) for model, own in ruled.items()}
+        entries = runner.test({m: (found[m][0], own) for m, own in ruled.items()}, options.seeds)
+        tuned = {model: count for model, (_, count) in found.items()}
         comparison = Comparison(entries, runner.data, options.trials, tuned)
         if out is not None:
-            comparison.write(Path(out))
+            asked |= {"models": models, "config_files": config_files, "out": out}
+            command = command_line("compare", data, asked, settings)
+            comparison.write(Path(out), Origin(command, runner.checksum))
     return comparison
 
 
-def _tuned(runner: "TrialRunner", overrides: Overrides, trials: int | None) -> spaces.Point | None:
-    """The best changes to the model's settings, or `None` if there was no search."""
+def _tuned(
+    runner: "TrialRunner", label: str, overrides: Overrides, trials: int | None
+) -> tuple[spaces.Point, int]:
+    """The best changes to the model's settings, and the number of trials that it took."""
     if not trials or not (space := spaces.everyday_space(resolve(*overrides))):
-        return None
+        return {}, 0
     from nlgcl_recbole.experiments.search import Search
 
-    best = Search(runner, overrides, space, "bayes").run(trials, with_defaults=True)
-    return best.point if best else None
+    search = Search(runner, overrides, space, "bayes", label)
+    best = search.run(trials, with_defaults=True)
+    return best.point if best else {}, len(search.entries)

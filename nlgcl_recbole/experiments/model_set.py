@@ -1,37 +1,78 @@
 """The models of a comparison, and which of the user's settings each one takes."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.models.registry import find, our_models, resolve
+from nlgcl_recbole.models.registry import find, our_models, requested, resolve
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.settings.model_spec import ModelSpec
+from nlgcl_recbole.settings.model_spec import PROTOCOL_KEYS, ModelSpec
 from nlgcl_recbole.settings.resolving import Overrides
-from nlgcl_recbole.settings.schema import DataSettings, RunSettings, listed
+from nlgcl_recbole.settings.schema import listed
 
-# A fair table needs these to be the same for all.
-_SHARED = {*DataSettings.model_fields, *RunSettings.model_fields} - {"preset", "backend"}
-_SHARED |= {"metrics", "topk", "tail_ratio", "valid_metric", "valid_users", "time_limit"}
-_SHARED |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs", "min_progress"}
+# A name, `FILE.py:CLASS` or a class. `LABEL=MODEL`, or a dict, gives a model a label.
+Model: TypeAlias = str | type | ModelSpec | Mapping[str, str | type]
+Models: TypeAlias = Model | Sequence[Model]
 # Fills in the settings that a preset derives from the data.
 Settle = Callable[[RunConfig], RunConfig]
 
 
-class ModelSet:
-    """A key goes to each model that has it, and `MODEL.key` to that model alone."""
+def labelled(models: Models) -> Iterator[tuple[str | None, Any]]:
+    """Each model as it was given, after its label if it has one."""
+    for model in listed(models):
+        if isinstance(model, Mapping):
+            yield from model.items()
+        elif isinstance(model, str) and "=" in model:
+            label, _, name = model.partition("=")
+            yield label.strip(), name.strip()
+        elif isinstance(model, str) and model.lower() == "all":
+            yield from ((None, name) for name in our_models())
+        elif model:
+            yield None, model
 
-    def __init__(self, models: str | Sequence[str], overrides: Overrides) -> None:
-        asked = [name for name in listed(models) if name]
-        groups = (our_models() if str(name).lower() == "all" else [name] for name in asked)
-        self.specs = {spec.name: spec for names in groups for spec in map(find, names)}
+
+def _folded(label: str) -> str:
+    """A flag's hyphens become underscores."""
+    return label.casefold().replace("-", "_")
+
+
+def _checked(label: Any, spec: ModelSpec) -> str:
+    # A spreadsheet would take a leading sign for a formula.
+    is_text = isinstance(label, str) and label[:1].isalnum() and label.isprintable()
+    if not is_text or {",", "="} & set(label):
+        raise UserError(f"A label starts with a letter or digit, and has no , or =. Not {label!r}.")
+    named = spec
+    with suppress(UserError):
+        named = find(label)
+    if named.name != spec.name:
+        raise UserError(f"{label} is another model's name, so it cannot label {spec.name}.")
+    return label
+
+
+def _specs(models: Models) -> dict[str, ModelSpec]:
+    """By label. A model that is named twice in the same way, as in `all,SGL`, is one row."""
+    rows: dict[str, tuple[str, ModelSpec]] = {}
+    for given, model in labelled(models):
+        spec = requested(model)
+        label = spec.name if given is None else _checked(given, spec)
+        _, first = rows.setdefault(_folded(label), (label, spec))
+        if (first.name, first.checksum) != (spec.name, spec.checksum):
+            raise UserError(f"Two models are called {label}. Give each a label, as LABEL=MODEL.")
+    return dict(rows.values())
+
+
+class ModelSet:
+    """A key goes to each row whose model has it, and `LABEL.key` to that row alone."""
+
+    def __init__(self, models: Models, overrides: Overrides) -> None:
+        self.specs = _specs(models)
         if not self.specs:
             raise UserError("Name the models to compare, as in --models SGL,SimGCL.")
         self._known = {key for spec in self.specs.values() for key in spec.keys}
         self.overrides = {
-            name: [self._for(spec, override) for override in overrides]
-            for name, spec in self.specs.items()
+            label: [self._for(label, override) for override in overrides] for label in self.specs
         }
         self.rows = [resolve(*own) for own in self.overrides.values()]
         # What a later sitting must keep. One model's own keys may change, as when it has failed.
@@ -52,11 +93,12 @@ class ModelSet:
         }
         return {model: [*overrides, rule] for model, overrides in self.overrides.items()}
 
-    def _for(self, spec: ModelSpec, override: Mapping[str, Any]) -> dict[str, Any]:
-        general, own = {"model": spec.name}, {}
+    def _for(self, label: str, override: Mapping[str, Any]) -> dict[str, Any]:
+        spec, own = self.specs[label], {}
+        general: dict[str, Any] = {"model": spec}
         for key, value in override.items():
             owner, _, name = key.rpartition(".")
-            if owner and self._owner(owner, name) == spec.name:
+            if owner and self._owner(owner, name) == label:
                 own[name] = value
             # A key that no model has goes to all, and is refused or found idle there.
             elif not owner and key != "model" and (key in spec.keys or key not in self._known):
@@ -68,8 +110,12 @@ class ModelSet:
         return properties.Winner(taken) if isinstance(override, properties.Winner) else taken
 
     def _owner(self, name: str, key: str) -> str:
-        if (owner := find(name).name) not in self.specs:
-            raise UserError(f"{name}.{key} names no model of this comparison.")
-        if key in _SHARED:
+        owner = {_folded(label): label for label in self.specs}.get(_folded(name))
+        with suppress(UserError):
+            owner = owner or find(name).name
+        if owner is None or owner not in self.specs:
+            rows = ", ".join(self.specs)
+            raise UserError(f"{name}.{key} names no model of this comparison, which has {rows}.")
+        if key in PROTOCOL_KEYS:
             raise UserError(f"{key} is the same for every model: set it without `{name}.`")
         return owner

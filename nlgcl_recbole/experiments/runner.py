@@ -41,7 +41,7 @@ class TrialRunner:
     ) -> None:
         self.config, self.pool, self.folder, self._is_legacy = data.config, pool, folder, is_legacy
         self.data, self._statistics = data.summary, data.split.train.statistics
-        self._shared = Shared(data.split)
+        self._shared, self.checksum = Shared(data.split), data.split.checksum
 
     def settled(self, config: RunConfig) -> RunConfig:
         """With the experiment's data, and the settings that a preset derives from it."""

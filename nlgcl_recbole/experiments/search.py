@@ -32,11 +32,16 @@ class Search:
     """Suggestions depend on the seed and on earlier scores alone, so stored trials replay."""
 
     def __init__(
-        self, runner: TrialRunner, overrides: Overrides, space: spaces.Space, algo: str
+        self,
+        runner: TrialRunner,
+        overrides: Overrides,
+        space: spaces.Space,
+        algo: str,
+        label: str = "",
     ) -> None:
         self.runner, self.overrides, self.space, self.algo = runner, overrides, space, algo
         config = resolve(*overrides)
-        self.name, self.sign = config.spec.name, sign_of(config.training.valid_metric)
+        self.name, self.sign = label or config.spec.name, sign_of(config.training.valid_metric)
         self.random = np.random.default_rng(config.run.seed)
         self.entries: list[Entry] = []
         self.skipped: set[str] = set()

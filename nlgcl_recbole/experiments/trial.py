@@ -1,17 +1,19 @@
 """One training of a comparison, a search or a study, and how a worker runs it."""
 
+import pickle
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from json import dumps
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.data.split import Split
-from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.models.registry import resolve, spec_of
 from nlgcl_recbole.pipeline.preflight import import_recbole
 from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.model_spec import CODE_KEY
 from nlgcl_recbole.store import migrations
 from nlgcl_recbole.store.plan import MACHINE_KEYS
 from nlgcl_recbole.store.result import Failure, FitResult
@@ -43,7 +45,12 @@ class Trial:
 
     @property
     def task(self) -> Task:
-        return Task(run_trial, (self.config.recorded(), bool(self.group), self.probe), self.group)
+        from nlgcl_recbole.models.own_code import OwnCode
+
+        own = self.config.spec.own_class
+        code = OwnCode(own).packed() if own else None
+        arguments = self.config.recorded(), bool(self.group), self.probe, code
+        return Task(run_trial, arguments, self.group)
 
 
 @lru_cache(maxsize=1)
@@ -54,14 +61,21 @@ def shared_graph(split: Split) -> "Graph":
 
 
 def run_trial(
-    split: Split, settings: Mapping[str, Any], tests: bool, probe: "Probe | None"
+    split: Split,
+    settings: Mapping[str, Any],
+    tests: bool,
+    probe: "Probe | None",
+    code: bytes | None,
 ) -> FitResult | Failure:
-    """In a worker."""
+    """In a worker. `code` holds the model's class, if that is the user's own."""
     import_recbole()
     from nlgcl_recbole.pipeline.fit import attempt
 
     global _is_warm
     try:
+        if code:
+            spec = replace(spec_of(pickle.loads(code)[0]), checksum=settings[CODE_KEY])
+            settings = {**settings, "model": spec}
         if not _is_warm:
             # A step on a few pairs, so that no model's time includes imports or compilation.
             few = split.train[:256]

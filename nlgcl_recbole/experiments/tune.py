@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.experiments.command_line import command_line
 from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight, spaces
 from nlgcl_recbole.settings.properties import WINNER_KEYS
@@ -35,8 +36,8 @@ def tune(
     Without `params_file`, it is the model's everyday space, and the first trial is the defaults.
     `algo` is `exhaustive`, `random` or `bayes`: by default the first, where `trials` allows it.
     """
-    asked = {"algo": algo, "trials": trials, "workers": workers, "ray": ray, "overwrite": overwrite}
-    options = ExperimentSettings.check(asked)
+    asked: dict[str, Any] = {"algo": algo, "trials": trials, "workers": workers, "ray": ray}
+    options = ExperimentSettings.check(asked | {"overwrite": overwrite})
     overrides = preflight.overrides_of(data, config_files, settings)
     config = resolve(*overrides)
     if not isinstance(params_file, str | Path | None):
@@ -57,6 +58,7 @@ def tune(
 
     with open_runner("tune", data, rows, options, out, config.given) as runner:
         from nlgcl_recbole.experiments.search import Search
+        from nlgcl_recbole.reports.appendix import Origin
         from nlgcl_recbole.reports.tuning import Tuning
 
         search, winner, chosen = Search(runner, overrides, space, algo), None, {}
@@ -69,7 +71,9 @@ def tune(
             method += f" Points skipped because their settings conflict: {len(search.skipped)}."
         tuning = Tuning(entries, list(space), winner, chosen, runner.data, method)
         if out is not None:
-            tuning.write(Path(out))
+            asked |= {"params_file": params_file, "config_files": config_files, "out": out}
+            command = command_line("tune", data, asked, settings)
+            tuning.write(Path(out), Origin(command, runner.checksum))
     if not winner or winner.error:
         raise UserError(f"No trial gave a result. {(winner or entries[0]).error}")
     return tuning

@@ -7,9 +7,11 @@ from pkgutil import resolve_name
 from typing import Any
 
 from nlgcl_recbole.errors import UserError, suggestion
+from nlgcl_recbole.models import own_file
+from nlgcl_recbole.models.own_settings import PREFIX, subclass_spec
 from nlgcl_recbole.settings import properties, recbole_models
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.settings.model_spec import ModelSpec, declared_schema
+from nlgcl_recbole.settings.model_spec import CODE_KEY, ModelSpec, declared_schema
 from nlgcl_recbole.settings.resolving import Overrides, resolve_for
 
 # The model that trains where none is named, and that comparisons and studies are about.
@@ -37,8 +39,17 @@ def our_models() -> Mapping[str, ModelSpec]:
 
 
 def find(model: Any) -> ModelSpec:
-    """One of ours, or `recbole:NAME` or `recbole_gnn:NAME`, in any case."""
-    name, ours = str(getattr(model, "__name__", model)).strip(), our_models()
+    """A class; or in any case one of ours, `recbole:NAME` or `recbole_gnn:NAME`.
+
+    Stored settings come here too, so it never runs a file.
+    """
+    if isinstance(model, ModelSpec):
+        return model
+    if isinstance(model, type):
+        return spec_of(model)
+    name, ours = str(model).strip(), our_models()
+    if own_file.is_file(name):
+        raise UserError(f"A file of settings cannot make {name} run. Give it with --model.")
     if ":" in name:
         return recbole_models.find(name)
     for option, spec in ours.items():
@@ -47,15 +58,45 @@ def find(model: Any) -> ModelSpec:
     alike = [n for n in recbole_models.names("recbole") if n.casefold() == name.casefold()]
     hint = f" Did you mean recbole:{alike[0]}?" if alike else suggestion(name, ours)
     raise UserError(
-        f"Unknown model {name!r}: the choices are {', '.join(ours)}, recbole:NAME and "
-        f"recbole_gnn:NAME.{hint}"
+        f"Unknown model {name!r}: the choices are {', '.join(ours)}, recbole:NAME, "
+        f"recbole_gnn:NAME, and FILE.py:CLASS for a class of your own.{hint}"
     )
 
 
 def spec_of(model: type) -> ModelSpec:
-    """That of the nearest registered class among the model's ancestors."""
+    """That of one of our classes, or of a subclass. A class's name alone decides nothing."""
     specs = {(spec.module, name): spec for name, spec in our_models().items()}
-    return next(specs[key] for c in model.__mro__ if (key := (c.__module__, c.__name__)) in specs)
+    for ancestor in model.__mro__:
+        if spec := specs.get((ancestor.__module__, ancestor.__name__)):
+            return spec if ancestor is model else subclass_spec(model, spec, our_models())
+    raise UserError(
+        f"{model.__name__} must be a subclass of one of our models, such as nl.NLGCL: see "
+        "docs/extending.md. For one of RecBole's own, write recbole:NAME."
+    )
+
+
+def requested(model: Any) -> ModelSpec:
+    """The model that the caller names, which may be `FILE.py:CLASS`.
+
+    A verb asks once, so that all its trainings have the same code even if the file is edited.
+    """
+    if isinstance(model, str) and own_file.is_file(model):
+        model = own_file.load_class(model)
+    if not (spec := find(model)).own_class or spec.checksum:
+        return spec
+    from nlgcl_recbole.models.own_code import OwnCode
+
+    return replace(spec, checksum=OwnCode(spec.own_class).checksum)
+
+
+def require_again(stored: Mapping[str, Any], spec: ModelSpec | None) -> None:
+    """A run holds the name of a user's class, and neither its code nor its path."""
+    name = stored["model"]
+    if CODE_KEY in stored and not (spec and spec.own_class and spec.name == name):
+        raise UserError(
+            f"The run was trained with your own class {name.removeprefix(PREFIX)}. Give it again, "
+            "as --model FILE.py:CLASS or model=CLASS."
+        )
 
 
 def resolve(*overrides: Mapping[str, Any]) -> RunConfig:

@@ -9,6 +9,7 @@ from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.models.registry import requested
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.resolving import Overrides
@@ -23,6 +24,8 @@ def overrides_of(data: Table, config_files: Files, settings: Mapping[str, Any]) 
     files: Any = config_files if is_several else [config_files] if config_files else []
     if not all(isinstance(file, str | os.PathLike) for file in files):
         raise UserError(f"config_files must be a path or a list of paths, not {config_files!r}.")
+    if "model" in settings:
+        settings = {**settings, "model": requested(settings["model"])}
     overrides = [*(properties.read_yaml(Path(file)) for file in files), settings]
     if data is not None and settings.get("dataset"):
         raise UserError("Give --data or --dataset, not both.")

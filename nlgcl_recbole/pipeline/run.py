@@ -216,7 +216,7 @@ def _fit_once_or_twice(
         del model
         progress = Progress(plan, first)
     more, size = data.split.for_refit(keeps_test=plan.with_valid), config.training.train_batch_size
-    preset = resolve({"model": config.run.model, "preset": config.run.preset})
+    preset = resolve({"model": config.spec, "preset": config.run.preset})
     usual = preset.settled(data.split.train.statistics).training.train_batch_size
     if "train_batch_size" in preset.rules and size == usual:
         # A derived batch grows with the pairs, so that an epoch has as many steps as before.

@@ -110,12 +110,13 @@ def named_space(name: str | os.PathLike) -> Space:
 
 def everyday_space(config: RunConfig) -> Space:
     """Our space for the model, without the keys that the user has set."""
-    model = config.spec.name
+    model = config.spec.family
     if model in ("recbole:Pop", "recbole:Random"):
         return {}
     # RecBole-GNN's SimGCL sums its contrast, and so needs other weights than ours.
     names = model.replace(":", "-"), model.rpartition(":")[2], "other"
     space = read_space(next(file for file in map(_our_file, names) if file.exists()))
+    space |= {key: Range("choice", values) for key, values in config.spec.class_choices.items()}
     return {k: r for k, r in space.items() if k in config.spec.keys and k not in config.given}
 
 

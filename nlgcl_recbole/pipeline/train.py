@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.models.registry import require_again, resolve
 from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.settings.unused import refuse_ignored
@@ -33,8 +33,8 @@ def train(
     `dataset="yelp"` names a set instead. With neither, it is ML-100K. `auto` first makes a short
     search on the validation pairs. `refit` ends by training on all pairs, and is the default for
     an own table with no split named; `with_valid` by training on all but the test pairs, and
-    testing again. Other keywords are settings: see
-    `docs/own-data.md` and `docs/settings.md`.
+    testing again. `model` is a name, a subclass of one of our models, or `FILE.py:CLASS`.
+    Other keywords are settings: see `docs/own-data.md` and `docs/settings.md`.
     """
     started = time.perf_counter()
     out = None if out is None else arguments.path("out", out)
@@ -58,6 +58,7 @@ def train(
     with folder.claimed(resume=resume, overwrite=overwrite) if folder else nullcontext():
         if earlier := folder.read_progress() if folder and resume else None:
             plan = earlier.plan
+            require_again(plan.config, config.spec)
             config = resolve(overrides_as_begun(plan), plan.given, *overrides)
             refit, with_valid = (
                 plan.refit if refit is None else refit,

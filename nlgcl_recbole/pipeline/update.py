@@ -6,15 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.readers.columns import NO_COLUMN
 from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.models.registry import requested, require_again, resolve
 from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.serving.run import Run, load
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.settings.config import RunConfig
+from nlgcl_recbole.settings.model_spec import CODE_KEY
 from nlgcl_recbole.settings.resolving import table_options
 from nlgcl_recbole.settings.schema import TableSettings, UpdateSettings
 from nlgcl_recbole.store import migrations
@@ -37,12 +39,14 @@ def update(
     epochs: int = 1,
     learning_rate: float | None = None,
     all_new: bool = False,
+    model: str | type | None = None,
     **options: Any,
 ) -> Run:
     """A run that also knows the events in `data`, and has trained on for `epochs`.
 
     `run` stays as it is, unless `overwrite` is given with its folder as `out`, or with no `out`.
-    With `all_new`, no row is taken for one that the run holds.
+    With `all_new`, no row is taken for one that the run holds. A run of your own class needs
+    that class again, as `model`.
     `options` are `threads`, `device` and `show_progress`, and those that say how to read `data`.
     """
     started, overwrite = time.perf_counter(), arguments.flag("overwrite", overwrite)
@@ -63,7 +67,7 @@ def update(
         ):
             run = folder.path
         run = run if isinstance(run, Run) else load(run)
-        config, reading = _config(run, machine), _reading(run, options)
+        config, reading = _config(run, model, machine), _reading(run, options)
         source = catalogue.from_data(
             data, config.data.model_copy(update={"benchmark_filename": None})
         )
@@ -76,20 +80,20 @@ def update(
         held_out = run.held_out_model()
         if run.model.pairs["test"].nnz:
             held_out = replace(run.model, weights={}, events=None)
-        model, entry = continued(run, source, config, reading, settings, started)
+        updated, entry = continued(run, source, config, reading, settings, started)
         result = run.result | {
             "format_version": RunFolder.version,
-            "config": model.config,
+            "config": updated.config,
             "metrics_from": "the held-out run, before any update",
             "updates": [*run.result.get("updates", ()), entry],
         }
         if folder:
-            folder.write_updated(model, held_out, result, update_report(result))
-            return Run(model, result, folder.path, machine.get("threads"))
-    return Run(model, result, None, machine.get("threads"), held_out)
+            folder.write_updated(updated, held_out, result, update_report(result))
+            return Run(updated, result, folder.path, machine.get("threads"))
+    return Run(updated, result, None, machine.get("threads"), held_out)
 
 
-def _config(run: Run, machine: dict[str, Any]) -> RunConfig:
+def _config(run: Run, model: str | type | None, machine: dict[str, Any]) -> RunConfig:
     if not run.result:
         raise UserError(f"{run.path} is unfinished. Finish it with nlgcl train --resume.")
     if ":" in (name := run.model.config["model"]):
@@ -98,7 +102,14 @@ def _config(run: Run, machine: dict[str, Any]) -> RunConfig:
             "Train again on all the data."
         )
     stored = migrations.settings_of(run.model)
-    return resolve({key: stored[key] for key in stored.keys() - set(_OF_THE_MACHINE)}, machine)
+    spec = None if model is None else requested(model)
+    require_again(stored, spec)
+    if spec and spec.name != name:
+        raise UserError(f"The run's model is {name}, and an update cannot make it {spec.name}.")
+    if spec and spec.checksum != stored.get(CODE_KEY, ""):
+        console.print(f"The code of {name} has changed since the run was trained.")
+    kept = {key: stored[key] for key in stored.keys() - set(_OF_THE_MACHINE)}
+    return resolve(kept, machine, {"model": spec or name})
 
 
 def _reading(run: Run, options: dict[str, Any]) -> TableSettings:

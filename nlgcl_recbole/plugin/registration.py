@@ -11,10 +11,13 @@ from warnings import warn
 
 from recbole.config import Config
 from recbole.data.dataset import Dataset
+from recbole.utils import get_model
 
 from nlgcl_recbole.compat.repairs import repair_recbole
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.dataset import PairDataset, interactions_of
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.models.own_settings import PREFIX
 from nlgcl_recbole.models.registry import our_models, spec_of
 from nlgcl_recbole.plugin.trainer import PluginTrainer
 from nlgcl_recbole.settings.recbole_config import provisional, settle
@@ -41,11 +44,11 @@ class PluginDataset(PairDataset):
         return parts
 
 
-def register() -> None:
+def register(*own: type) -> None:
     """Make RecBole, and RecBole-GNN if it is importable, know our models by name.
 
     It also repairs what stops RecBole on today's libraries. A model that either already has is
-    never replaced.
+    never replaced. A subclass of ours becomes known once a `Config` is given it, or as `own`.
     """
     repair_recbole()
     models = [spec.load() for spec in our_models().values()]
@@ -58,6 +61,10 @@ def register() -> None:
             _add("recbole", model, PluginDataset)
         if has_gnn and not find_spec(module_name("recbole_gnn", model.__name__)):
             _add("recbole_gnn", *_recbole_gnn_classes(model))
+    for model in own:
+        if not (isinstance(model, type) and _is_own(model)):
+            raise UserError(f"register takes subclasses of our models, not {model!r}.")
+        _add_own(model)
 
 
 def _recbole_gnn_classes(model: type) -> tuple[type, type]:
@@ -72,19 +79,41 @@ def _recbole_gnn_classes(model: type) -> tuple[type, type]:
 
 
 def _add(library: str, model: type, dataset: type) -> None:
-    module = module_from_spec(ModuleSpec(module_name(library, model.__name__), loader=None))
-    setattr(module, model.__name__, model)
-    sys.modules[module.__name__] = module
     if not _registered:
         _supply_defaults()
     _registered[model] = library, dataset
-    _name_companions(model.__name__, library, dataset)
+    _publish(model.__name__, model, library, dataset)
 
 
-def _name_companions(model: str, library: str, dataset: type) -> None:
-    """Both libraries find a model's dataset and trainer by the model's name."""
-    vars(import_module(f"{library}.data.dataset")).setdefault(f"{model}Dataset", dataset)
-    vars(import_module(f"{library}.trainer")).setdefault(f"{model}Trainer", PluginTrainer)
+def _is_own(model: type) -> bool:
+    ours = tuple(spec.load() for spec in our_models().values())
+    return issubclass(model, ours) and model not in (*ours, *_registered)
+
+
+def _add_own(model: type) -> str:
+    """The name that it is known by, which is never that of a model of RecBole's or of ours."""
+    name = spec_of(model).name
+    try:
+        is_taken = not _is_own(get_model(name))
+    except ValueError:
+        is_taken = False
+    except AttributeError:
+        # The name differs from a model's only in its case.
+        is_taken = True
+    name = PREFIX * is_taken + name
+    parents = (companions for ours, companions in _registered.items() if issubclass(model, ours))
+    for library, dataset in {("recbole", PluginDataset), *parents}:
+        _publish(name, model, library, dataset)
+    return name
+
+
+def _publish(name: str, model: type, library: str, dataset: type) -> None:
+    """Both libraries find a model's class, dataset and trainer by the model's name."""
+    module = module_from_spec(ModuleSpec(module_name(library, name), loader=None))
+    setattr(module, name, model)
+    sys.modules[module.__name__] = module
+    vars(import_module(f"{library}.data.dataset")).setdefault(f"{name}Dataset", dataset)
+    vars(import_module(f"{library}.trainer")).setdefault(f"{name}Trainer", PluginTrainer)
 
 
 def _supply_defaults() -> None:
@@ -93,16 +122,16 @@ def _supply_defaults() -> None:
 
     @wraps(original)
     def load(self: Config, model: str, model_class: Any, dataset: str) -> None:
+        if is_own := _is_own(model_class):
+            self.model = model = _add_own(model_class)
         original(self, model, model_class, dataset)
-        for ours, companions in _registered.items():
-            if issubclass(model_class, ours):
-                _name_companions(model, *companions)
-                defaults = spec_of(model_class).defaults(self.external_config_dict.get("preset"))
-                # RecBole's entry points read files with RecBole's reader.
-                for key in (key for key in defaults if key not in TableSettings.model_fields):
-                    self.internal_config_dict[key] = provisional(defaults[key])
-                for cache in ("save_dataset", "save_dataloaders"):
-                    if self.external_config_dict.pop(cache, False):
-                        warn(f"{cache} is off for {model}: {_WHY_NO_CACHE}", stacklevel=1)
+        if is_own or model_class in _registered:
+            defaults = spec_of(model_class).defaults(self.external_config_dict.get("preset"))
+            # RecBole's entry points read files with RecBole's reader.
+            for key in (key for key in defaults if key not in TableSettings.model_fields):
+                self.internal_config_dict[key] = provisional(defaults[key])
+            for cache in ("save_dataset", "save_dataloaders"):
+                if self.external_config_dict.pop(cache, False):
+                    warn(f"{cache} is off for {model}: {_WHY_NO_CACHE}", stacklevel=1)
 
     Config._load_internal_config_dict = load

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,16 @@ from scipy.stats import ttest_rel
 
 from nlgcl_recbole.models.registry import DEFAULT
 from nlgcl_recbole.reports import plots
+from nlgcl_recbole.reports.appendix import Origin, appendix
+from nlgcl_recbole.reports.differences import described
 from nlgcl_recbole.reports.entries import Entry, Runs, about, frame, metric_title, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import Cell, Table
 from nlgcl_recbole.store.result import DataSummary
 
 _LEVEL = 0.05
+# A p-value earns a star for each of these that it is below.
+_STARS = _LEVEL, 0.01, 0.001
 
 
 def paired_p_value(one: np.ndarray, other: np.ndarray) -> float:
@@ -35,14 +39,22 @@ def holm(p_values: list[float]) -> list[float]:
 
 
 class Comparison(Runs):
-    """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text."""
+    """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text.
+
+    `tuned` has the number of trials that each row had, of the `trials` that were asked for.
+    """
 
     def __init__(
-        self, entries: Sequence[Entry], data: DataSummary, trials: int | None, tuned: set[str]
+        self,
+        entries: Sequence[Entry],
+        data: DataSummary,
+        trials: int | None,
+        tuned: Mapping[str, int],
     ) -> None:
         super().__init__(entries, data)
         self.trials, self.tuned, self.results = trials, tuned, frame(entries, "model")
-        self.reference = DEFAULT if DEFAULT in self.runs else entries[0].name
+        own = [entry.name for entry in entries if entry.config.spec.own_class]
+        self.reference = own[0] if own else DEFAULT if DEFAULT in self.runs else entries[0].name
         others = [model for model in self.ended if model != self.reference]
         self._rivals = others if self.reference in self.ended else []
 
@@ -67,16 +79,25 @@ class Comparison(Runs):
         best = max(self.merit(model, metric) for model in self._rivals)
         return f"{(self.merit(self.reference, metric) - best) / abs(best):+.1%}" if best else ""
 
+    def _starred(self, model: str, metric: str) -> Cell:
+        cell, p = self.cell(model, metric), self.p_values.get((model, metric), 1.0)
+        return cell._replace(text=cell.text + "*" * sum(p < level for level in _STARS))
+
     def _accuracy(self) -> Table:
         rows: list[list[Cell | str]] = [
-            [*self.label(model), *(self.cell(model, metric) for metric in self.metrics)]
+            [*self.label(model), *(self._starred(model, metric) for metric in self.metrics)]
             for model in self.runs
         ]
         if self._rivals:
             gains = map(self._gain, self.metrics)
             rows.append([f"{self.reference} over the best other", "", *gains])
         header = ["Model", "Preset", *map(metric_title, self.metrics)]
-        notes = [self._method(), *self._remarks()]
+        stars = (
+            f"Stars mark a difference from {self.reference}, in either direction: "
+            + ", ".join(f"{'*' * n} p < {level}" for n, level in enumerate(_STARS, 1))
+            + ", in t-tests paired by user, with Holm's correction."
+        )
+        notes = [self._method(), *[stars] * bool(self.p_values), *self._rows, *self._remarks()]
         return Table(f"Test accuracy on {self.data['name']}", header, rows, notes)
 
     def _method(self) -> str:
@@ -90,22 +111,26 @@ class Comparison(Runs):
         )
         if steps := settings.max_steps:
             stopping += f" No model takes more than {steps:,} steps, whatever its batch."
-        tuning = (
-            f"Each model had {self.trials} trials on the validation pairs."
-            if self.trials
-            else "No model was tuned here."
-        )
         ranking = "on one split, with every item ranked. The best and the runner-up are marked."
-        return f"{self.spread}, {ranking} {stopping} {tuning}"
+        return f"{self.spread}, {ranking} {stopping}"
+
+    @cached_property
+    def _rows(self) -> list[str]:
+        """What each row is, and how much tuning it had. Every table's caption says it."""
+        notes = []
+        for model, entry in self.firsts.items():
+            notes.append(f"{model}: {described(entry.config)}")
+            if count := self.tuned[model]:
+                trials = f"{count} trial{'s' * (count > 1)} on the validation pairs"
+                notes.append(f"{model}: tuning chose {shown_point(entry.point)}, in {trials}.")
+            elif self.trials:
+                notes.append(f"{model}: not tuned, because its space has no key left to search.")
+        return [*notes, *["No model was tuned here."] * (not self.trials), *self.earlier_tuning]
 
     def _remarks(self) -> list[str]:
         remarks = []
-        for model, runs in self.runs.items():
+        for model in self.runs:
             said = self.mishaps(model)
-            if model in self.tuned:
-                said.append(f"tuning chose {shown_point(runs[0].point)}.")
-            elif self.trials and model in self.ended:
-                said.append("not tuned, because its space has no key left to search.")
             if won := [k for k in self.metrics if model in self._rivals and self._beats(model, k)]:
                 said.append(f"beats {self.reference} in {', '.join(map(metric_title, won))}.")
             remarks += [f"{model}: {line}" for line in said]
@@ -131,7 +156,7 @@ class Comparison(Runs):
         )
         rows = [[model, *(cell(model, metric) for metric in metrics)] for model in self._rivals]
         header = ["Model", *map(metric_title, metrics)]
-        return Table(f"Each model against {self.reference}", header, rows, [note])
+        return Table(f"Each model against {self.reference}", header, rows, [note, *self._rows])
 
     def _efficiency(self) -> Table:
         forms = {"epoch_seconds": ".2f", "epochs": ".0f", "seconds": ".1f", "peak_mib": ",.0f"}
@@ -147,9 +172,9 @@ class Comparison(Runs):
             "process, libraries included."
         )
         header = ["Model", "Preset", "Seconds an epoch", "Epochs", "Total seconds", "Peak MiB"]
-        return Table("Efficiency", header, rows, [note] if rows else [])
+        return Table("Efficiency", header, rows, [note, *self._rows] if rows else [])
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, origin: Origin) -> None:
         lines = {
             model: [plots.validation_curve(entry.result.history, "elapsed") for entry in runs]
             for model, runs in self.ended.items()
@@ -158,6 +183,7 @@ class Comparison(Runs):
         if any(xs for runs in lines.values() for xs, _ in runs):
             title = "Validation accuracy against wall time"
             blocks.append(plots.curves(title, "seconds", self.training.valid_metric, lines, "log"))
+        blocks += appendix(origin, self.firsts)
         settings = {model: runs[0].result.config for model, runs in self.ended.items()}
         report = page(f"Models compared on {self.data['name']}", [about(self.data)], blocks)
         contents = {

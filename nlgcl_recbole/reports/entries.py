@@ -4,12 +4,14 @@ import json
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from nlgcl_recbole.reports.differences import FAST_WAS_TUNED
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
@@ -121,7 +123,22 @@ class Runs:
         raise NotImplementedError
 
     def __str__(self) -> str:
-        return "\n\n".join(table.text() for table in self.tables)
+        """In a terminal the tables stand together, so a note that they share is given once."""
+        said: set[str] = set()
+        texts = []
+        for table in self.tables:
+            texts.append(replace(table, notes=[n for n in table.notes if n not in said]).text())
+            said.update(table.notes)
+        return "\n\n".join(texts)
+
+    @property
+    def firsts(self) -> dict[str, Entry]:
+        return {name: runs[0] for name, runs in self.runs.items()}
+
+    @property
+    def earlier_tuning(self) -> list[str]:
+        is_fast = any(entry.config.run.preset == "fast" for entry in self.entries)
+        return [FAST_WAS_TUNED] if is_fast else []
 
     def scores(self, name: str, metric: str) -> list[float]:
         return [entry.result.test[metric] for entry in self.ended[name]]
@@ -162,5 +179,5 @@ class Runs:
         if any(map(self._is_near_chance, self.ended.get(name, ()))):
             said.append("ended near chance. A slow starter needs a larger --stopping_step.")
         said += [line for entry in runs if not entry.error for line in entry.result.remarks]
-        said += filter(None, [properties.ours("defects").get(name)])
+        said += filter(None, [properties.ours("defects").get(runs[0].config.spec.name)])
         return list(dict.fromkeys(said))

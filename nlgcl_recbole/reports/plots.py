@@ -20,6 +20,11 @@ def blank(title: str, x: str, y: str) -> tuple[Figure, Any]:
     return figure, axes
 
 
+def literal(label: str) -> str:
+    """Matplotlib takes what stands between two dollar signs for a formula."""
+    return label.replace("$", r"\$")
+
+
 def curves(
     title: str, x: str, y: str, lines: Mapping[str, Sequence[Curve]], scale: str = "linear"
 ) -> Figure:
@@ -28,8 +33,8 @@ def curves(
     for place, (name, runs) in enumerate(lines.items()):
         style = {"color": colormaps["tab10"](place % 10), "linestyle": _DASHES[place // 10 % 3]}
         for number, (xs, ys) in enumerate(runs):
-            marker = "o" if len(xs) < 8 else None
-            axes.plot(xs, ys, **style, marker=marker, linewidth=1.2, label=None if number else name)
+            marker, label = "o" if len(xs) < 8 else None, None if number else literal(name)
+            axes.plot(xs, ys, **style, marker=marker, linewidth=1.2, label=label)
     axes.set_xscale(scale)
     axes.grid(alpha=0.25)
     if len(lines) > 1:

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nlgcl_recbole.reports import study_plots
+from nlgcl_recbole.reports.appendix import Origin, appendix
+from nlgcl_recbole.reports.differences import changes, described
 from nlgcl_recbole.reports.entries import Entry, about, frame, mean_and_deviation, metric_title
 from nlgcl_recbole.reports.page import page, rendered, write_files
 from nlgcl_recbole.reports.tables import Cell, Table
@@ -63,8 +65,29 @@ class Study(study_plots.StudyRuns):
         notes += [f"{label}: left out. {why}" for label, why in self.omitted.items()]
         notes += [_GEOMETRY] if "alignment" in self.probed else []
         notes += [f"{label}: {line}" for label in self.runs for line in self.mishaps(label)]
+        notes += self._differences
         main = Table(self.design.question, header, [row(label) for label in self.runs], notes)
         return [main, *(self._strata_tables() if "coverage" in self.probed else [])]
+
+    @cached_property
+    def _differences(self) -> list[str]:
+        """Variants of one model share most of theirs, which are said once."""
+        configs = {label: entry.config for label, entry in self.firsts.items()}
+        tuning = ["No row was tuned here.", *self.earlier_tuning]
+        if self.design.models:
+            return [*(f"{label}: {described(own)}" for label, own in configs.items()), *tuning]
+        found = {label: changes(own) for label, own in configs.items()}
+        shared = [
+            one for one in next(iter(found.values())) if all(one in f for f in found.values())
+        ]
+        model = f"the published {self.entries[0].config.spec.family}"
+        notes = [f"Every row differs from {model} by {', '.join(shared)}."] if shared else []
+        for label, own in found.items():
+            if rest := ", ".join(one for one in own if one not in shared):
+                notes.append(f"{label}: {'also' if shared else f'differs from {model}'} by {rest}.")
+            elif not shared:
+                notes.append(f"{label}: follows {model}.")
+        return notes + tuning
 
     def _strata_tables(self) -> list[Table]:
         notes = {
@@ -77,12 +100,14 @@ class Study(study_plots.StudyRuns):
             scores = part.groupby("model", sort=False).score
             rows = [[model, *(f"{score:.4f}" for score in own)] for model, own in scores]
             title = f"{metric_title(part.metric.iloc[0])} by {by}"
-            tables.append(Table(title, ["Model", *part.training_pairs.unique()], rows, [notes[by]]))
+            header = ["Model", *part.training_pairs.unique()]
+            tables.append(Table(title, header, rows, [notes[by], *self._differences]))
         return tables
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, origin: Origin) -> None:
         figure = getattr(study_plots, self.design.plot)(self) if self.ended else None
-        blocks = [figure, *self.tables] if figure else self.tables
+        tables = [*self.tables, *appendix(origin, self.firsts)]
+        blocks = [figure, *tables] if figure else tables
         contents: dict[str, str | bytes | None] = {"results.csv": self.results.to_csv(index=False)}
         for kind in ("png", "pdf"):
             contents[f"{self.name}.{kind}"] = figure and rendered(figure, kind)

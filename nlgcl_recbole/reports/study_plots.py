@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from scipy.stats import vonmises
 
 from nlgcl_recbole.reports.entries import Entry, Runs, metric_title
-from nlgcl_recbole.reports.plots import blank
+from nlgcl_recbole.reports.plots import blank, literal
 from nlgcl_recbole.settings.schema import StudyDesign
 from nlgcl_recbole.store.result import DataSummary
 
@@ -110,7 +110,7 @@ def circles(study: StudyRuns) -> Figure:
         density = vonmises.pdf(turn[:, None] - angles, _CONCENTRATION).mean(1)
         x, y, shade = np.cos(angles), np.sin(angles), np.interp(angles, turn, density)
         ring.scatter(x, y, 30, shade, cmap="Blues", vmin=0, vmax=0.3, rasterized=True)
-        ring.set(title=model, aspect="equal")
+        ring.set(title=literal(model), aspect="equal")
         ring.set_axis_off()
         below.fill_between(turn, density, alpha=0.6)
         below.axhline(1 / (2 * np.pi), color="grey", linestyle=":")
@@ -131,7 +131,8 @@ def strata(study: StudyRuns) -> Figure:
         axes.set(xlabel=f"training pairs of {owner}", ylabel=metric_title(part.metric.iloc[0]))
         axes.tick_params("x", labelsize=8)
     for model, runs in study.ended.items():
-        last.bar(model, np.mean([entry.result.arrays["coverage"] for entry in runs]), label=model)
+        coverage = np.mean([entry.result.arrays["coverage"] for entry in runs])
+        last.bar(literal(model), coverage, label=literal(model))
     last.set(ylabel="catalogue coverage", xticks=[])
     figure.legend(loc="outside right center", frameon=False)
     return figure

@@ -9,6 +9,8 @@ import pandas as pd
 import yaml
 
 from nlgcl_recbole.reports import plots
+from nlgcl_recbole.reports.appendix import Origin, appendix
+from nlgcl_recbole.reports.differences import described
 from nlgcl_recbole.reports.entries import Entry, about, metrics_table, shown_point
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import BEST, Cell, Table
@@ -74,16 +76,18 @@ class Tuning:
             return []
         result = self.winner.result
         note = f"It has {shown_point(self.winner.point)}. No other trial saw the test pairs."
+        note += f" After {len(self.entries)} trials, it {described(self.winner.config)}"
         return [metrics_table("The winner", {"Valid": result.valid, "Test": result.test}, note)]
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, origin: Origin) -> None:
         numbers, scores = [n for n, _ in self._ended], [e.result.score for _, e in self._ended]
         so_far = list(accumulate(scores, max if self.sign > 0 else min))
         measure, lines = f"valid {self.metric}", {"": [(numbers, so_far)]}
         figure = plots.curves("The search, and its best so far", "trial", measure, lines)
         figure.axes[0].scatter(numbers, scores, color="grey", s=14)
         title = f"{self.entries[0].config.spec.name} tuned on {self.data['name']}"
-        report = page(title, [about(self.data)], [*self._tested(), figure, self._ranking()])
+        end = appendix(origin, {"The winner": self.winner} if self.winner else {})
+        report = page(title, [about(self.data)], [*self._tested(), figure, self._ranking(), *end])
         contents = {
             "trials.csv": self.trials.to_csv(index=False),
             "report.html": report,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from nlgcl_recbole.settings.model_spec import ModelSpec
+from nlgcl_recbole.settings.model_spec import CODE_KEY, ModelSpec
 from nlgcl_recbole.settings.rules import Rule, Statistics, derive
 from nlgcl_recbole.settings.schema import DataSettings, RunSettings, TrainingSettings
 
@@ -30,7 +30,8 @@ class RunConfig:
 
     def recorded(self) -> dict[str, Any]:
         """Every setting, as plain data that can be stored, and given again."""
-        return {k: v for name in _GROUPS for k, v in getattr(self, name).model_dump().items()}
+        values = {k: v for name in _GROUPS for k, v in getattr(self, name).model_dump().items()}
+        return values | ({CODE_KEY: self.spec.checksum} if self.spec.own_class else {})
 
     def changed(self, **values: Any) -> Self:
         """A key that is changed is no longer derived."""

@@ -1,7 +1,7 @@
 """What is known of a model before its code is imported."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Annotated, Any, Literal
 
@@ -15,6 +15,14 @@ from nlgcl_recbole.settings.rules import Rule
 NO_PRESET = "stock"
 # Parts of our own training, which RecBole's trainers lack.
 OUR_TRAINING_KEYS = {"smooth_start", "smooth_rounds", "average_decay", "backend"}
+# A fair table needs these to be the same for every model.
+PROTOCOL_KEYS = {*schema.DataSettings.model_fields, *schema.RunSettings.model_fields}
+PROTOCOL_KEYS -= {"preset", "backend"}
+PROTOCOL_KEYS |= {"metrics", "topk", "tail_ratio", "valid_metric", "valid_users", "time_limit"}
+PROTOCOL_KEYS |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs"}
+PROTOCOL_KEYS |= {"min_progress"}
+# Among the recorded settings of a user's model: the checksum of its code.
+CODE_KEY = "model_code"
 _NAMED_TYPES = {"whole": schema.Whole, "positive": schema.Positive, "rate": schema.Rate}
 _TYPE_OF_DEFAULT = {
     bool: bool,
@@ -36,9 +44,21 @@ class ModelSpec:
     # Values, and under `rules` those to derive; then the same for each preset.
     own_defaults: Mapping[str, Any]
     presets: Mapping[str, Mapping[str, Any]]
+    # The rest is for a user's subclass of our model `parent`.
+    own_class: type | None = None
+    parent: str = ""
+    class_defaults: Mapping[str, Any] = field(default_factory=dict)
+    class_choices: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    checksum: str = ""
+
+    @property
+    def family(self) -> str:
+        """The published model, whose search space and settings for named data sets it takes."""
+        return self.parent or self.name
 
     @property
     def is_ours(self) -> bool:
+        """Whether it runs under our trainer, as a user's subclass does too."""
         return ":" not in self.name
 
     @property
@@ -48,7 +68,7 @@ class ModelSpec:
         return keys if self.is_ours else keys - OUR_TRAINING_KEYS
 
     def load(self) -> Any:
-        return getattr(import_module(self.module), self.name.rpartition(":")[2])
+        return self.own_class or getattr(import_module(self.module), self.name.rpartition(":")[2])
 
     def defaults(self, preset: str | None) -> dict[str, Any]:
         """Our defaults, without RecBole's overall ones. A derived setting's value is its `Rule`."""
@@ -69,15 +89,18 @@ class ModelSpec:
             values |= {key: value for key, value in layer.items() if key != "rules"}
             for key, rule in layer.get("rules", {}).items():
                 values[key] = Rule(laws.get(rule.get("law"), {}) | rule)
-        return values | {"preset": name}
+        return {**values, **self.class_defaults, "preset": name}
 
 
 def built_schema(
-    name: str, module: str, kinds: Mapping[str, Any], **validators: Any
+    name: str,
+    module: str,
+    kinds: Mapping[str, Any],
+    base: type[schema.ModelSettings] = schema.ModelSettings,
+    **validators: Any,
 ) -> type[schema.ModelSettings]:
     """To be pickled, it must be what `module` gives for the attribute `name`."""
     fields: dict[str, Any] = {key: (kind, ...) for key, kind in kinds.items()}
-    base = schema.ModelSettings
     return create_model(name, __base__=base, __module__=module, __validators__=validators, **fields)
 
 

@@ -63,8 +63,8 @@ def _own_values(library: str, name: str) -> dict[str, Any]:
     return {key: properties.with_numbers(value) for key, value in values.items()}
 
 
-def _type_of(default: Any) -> Any:
-    if isinstance(default, list):
+def type_of(default: Any) -> Any:
+    if isinstance(default, list | tuple):
         return Annotated[list[int | float], BeforeValidator(listed)]
     if isinstance(default, bool | str):
         return type(default)
@@ -78,7 +78,7 @@ def _spec(library: str, name: str) -> ModelSpec:
     """Each of the model's keys takes a value of its default's type."""
     own, ours = _own_values(library, name), properties.ours("recbole_models")
     common = {key for shared in COMMON_SETTINGS for key in shared.model_fields}
-    kinds = {key: _type_of(value) for key, value in own.items() if key not in common}
+    kinds = {key: type_of(value) for key, value in own.items() if key not in common}
     schema = built_schema(f"{library}:{name}", __name__, kinds)
     defaults = ours | own | {"train_batch_size": ours["train_batch_size"]}
     return ModelSpec(f"{library}:{name}", module_name(library, name), schema, defaults, presets={})

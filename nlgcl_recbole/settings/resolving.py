@@ -8,7 +8,7 @@ from typing import Any
 from nlgcl_recbole.errors import UserError, suggestion
 from nlgcl_recbole.settings import properties, replaced
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.settings.model_spec import ModelSpec
+from nlgcl_recbole.settings.model_spec import CODE_KEY, ModelSpec
 from nlgcl_recbole.settings.rules import Rule, usual_values
 from nlgcl_recbole.settings.schema import (
     K_CORE_KEYS,
@@ -90,7 +90,10 @@ def resolve_for(spec: ModelSpec, overrides: Overrides, others_keys: Collection[s
     values = recboles | {"dataset": None} | spec.defaults(given.get("preset"))
     entry = properties.dataset_entry(str(given.get("dataset")))
     entry.pop("catalogue", None)
-    values |= entry.pop("models", {}).get(spec.name, {}).get(values["preset"], {}) | entry
+    values |= entry.pop("models", {}).get(spec.family, {}).get(values["preset"], {}) | entry
+    if spec.own_class:
+        values |= spec.class_defaults
+        given.pop(CODE_KEY, None)
 
     known = used | {*values, "config_files"}
     replaced.refuse_keys(given.keys() - known)

@@ -1,6 +1,7 @@
 """What a run or an experiment was begun with, and so must keep when it is taken up again."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,14 @@ FREE_TO_CHANGE |= {"columns", "sheet", "quantity_col", "missing_ids"}
 MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
 # Trials' digests hold these. To read its table, a run may need one that it was begun without.
 _COLUMN_KEYS = {"user_col", "label_col", "time_col", "time_format"}
+
+
+def _same(one: Any, other: Any) -> bool:
+    """An experiment's plan holds a number as text if a flag gave it, but not if Python did."""
+    if isinstance(one, str) != isinstance(other, str):
+        with suppress(TypeError, ValueError):
+            return float(one) == float(other)
+    return one == other
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ class Plan:
         changes = [
             f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
             for key in old | new
-            if key not in FREE_TO_CHANGE | _COLUMN_KEYS and old.get(key) != new.get(key)
+            if key not in FREE_TO_CHANGE | _COLUMN_KEYS and not _same(old.get(key), new.get(key))
         ]
         if self.data != now.data:
             changes.insert(0, f"the data has changed ({now.path or 'its pairs or their split'})")

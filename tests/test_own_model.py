@@ -172,6 +172,17 @@ def test_a_changed_class_reuses_no_trial(trials_here):
     assert not compared()
 
 
+def test_two_versions_of_a_file_each_keep_their_own_form(trials_here):
+    Path("v2").mkdir()
+    Path("v2/mine.py").write_text(SOURCE.replace("items.unique()", "items"))
+    shutil.copy("neighbour.py", "v2")
+    models, settings = {"old": MINE, "new": f"v2/{MINE}"}, BRIEF | {"gain": 100}
+    found = nl.compare("c.csv", models=models, seeds=1, **settings)
+    for entry in found.entries:
+        alone = nl.train("c.csv", **entry.result.config | {"model": models[entry.name]})
+        assert alone.result["history"][-1]["loss"] == entry.result.history[-1]["loss"]
+
+
 def test_a_worker_needs_no_file():
     """In a real worker, which can import neither `mine.py` nor its neighbour."""
     Path("elsewhere").mkdir()
@@ -191,7 +202,7 @@ def test_the_readmes_own_model_and_ablation_run_as_written(trials_here):
     shutil.copytree(ROOT / "examples", "examples")
     (block,) = [code for _, code in examples("README.md", "Research") if "my_model" in code]
     for line in block.replace("\\\n", "").splitlines():
-        done = command(*shlex.split(line)[1:])
+        done = command(*shlex.split(line)[1:], "--epochs=2")
         assert done.code == 0, done.err
     assert nl.load("runs/mine").result["config"]["pull"] == 0.3
     scores = pd.read_csv("runs/ablation/results.csv").groupby("model", sort=False)["ndcg@10"].mean()

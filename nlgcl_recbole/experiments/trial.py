@@ -1,6 +1,5 @@
 """One training of a comparison, a search or a study, and how a worker runs it."""
 
-import pickle
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -45,10 +44,7 @@ class Trial:
 
     @property
     def task(self) -> Task:
-        from nlgcl_recbole.models.own_code import OwnCode
-
-        own = self.config.spec.own_class
-        code = OwnCode(own).packed() if own else None
+        code = pack() if (pack := self.config.spec.pack) else None
         arguments = self.config.recorded(), bool(self.group), self.probe, code
         return Task(run_trial, arguments, self.group)
 
@@ -69,12 +65,13 @@ def run_trial(
 ) -> FitResult | Failure:
     """In a worker. `code` holds the model's class, if that is the user's own."""
     import_recbole()
+    from nlgcl_recbole.models.own_code import unpacked
     from nlgcl_recbole.pipeline.fit import attempt
 
     global _is_warm
     try:
         if code:
-            spec = replace(spec_of(pickle.loads(code)[0]), checksum=settings[CODE_KEY])
+            spec = replace(spec_of(unpacked(code)), checksum=settings[CODE_KEY])
             settings = {**settings, "model": spec}
         if not _is_warm:
             # A step on a few pairs, so that no model's time includes imports or compilation.

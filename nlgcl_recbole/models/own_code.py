@@ -1,5 +1,6 @@
 """The code behind a user's model: its checksum, and a copy of it for workers."""
 
+import pickle
 import re
 import site
 import sys
@@ -27,6 +28,14 @@ _NOT_CODE |= {"__annotations__", "__slotnames__"}
 def _names(code: CodeType) -> set[str]:
     inner = (_names(part) for part in code.co_consts if isinstance(part, CodeType))
     return set(code.co_names).union(*inner)
+
+
+def unpacked(code: bytes) -> type:
+    """The class that `OwnCode.packed` holds."""
+    model, *forms = pickle.loads(code)
+    # Opening a class for the second time would leave an empty one in its place.
+    FORMS.update({form.__name__.lower(): form for form in forms})
+    return model
 
 
 class OwnCode:

@@ -86,7 +86,8 @@ def requested(model: Any) -> ModelSpec:
         return spec
     from nlgcl_recbole.models.own_code import OwnCode
 
-    return replace(spec, checksum=OwnCode(spec.own_class).checksum)
+    code = OwnCode(spec.own_class)
+    return replace(spec, checksum=code.checksum, pack=code.packed)
 
 
 def require_again(stored: Mapping[str, Any], spec: ModelSpec | None) -> None:

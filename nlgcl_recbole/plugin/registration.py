@@ -11,7 +11,6 @@ from warnings import warn
 
 from recbole.config import Config
 from recbole.data.dataset import Dataset
-from recbole.utils import get_model
 
 from nlgcl_recbole.compat.repairs import repair_recbole
 from nlgcl_recbole.data import catalogue
@@ -20,6 +19,7 @@ from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.own_settings import PREFIX
 from nlgcl_recbole.models.registry import our_models, spec_of
 from nlgcl_recbole.plugin.trainer import PluginTrainer
+from nlgcl_recbole.settings.properties import recbole_folder
 from nlgcl_recbole.settings.recbole_config import provisional, settle
 from nlgcl_recbole.settings.recbole_models import LIBRARIES, module_name, names
 from nlgcl_recbole.settings.schema import TableSettings
@@ -93,14 +93,8 @@ def _is_own(model: type) -> bool:
 def _add_own(model: type) -> str:
     """The name that it is known by, which is never that of a model of RecBole's or of ours."""
     name = spec_of(model).name
-    try:
-        is_taken = not _is_own(get_model(name))
-    except ValueError:
-        is_taken = False
-    except AttributeError:
-        # The name differs from a model's only in its case.
-        is_taken = True
-    name = PREFIX * is_taken + name
+    if any(recbole_folder().glob(f"model/*_recommender/{name.lower()}.py")):
+        name = PREFIX + name
     parents = (companions for ours, companions in _registered.items() if issubclass(model, ours))
     for library, dataset in {("recbole", PluginDataset), *parents}:
         _publish(name, model, library, dataset)

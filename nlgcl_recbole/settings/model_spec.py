@@ -1,6 +1,6 @@
 """What is known of a model before its code is imported."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Annotated, Any, Literal
@@ -49,7 +49,9 @@ class ModelSpec:
     parent: str = ""
     class_defaults: Mapping[str, Any] = field(default_factory=dict)
     class_choices: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    # Of its code, as it was when a verb was given it; and what packs that code for a worker.
     checksum: str = ""
+    pack: Callable[[], bytes] | None = None
 
     @property
     def family(self) -> str:

@@ -17,7 +17,7 @@ from nlgcl_recbole.models.contrast_forms import FORMS
 from nlgcl_recbole.models.registry import our_models, requested, resolve
 from nlgcl_recbole.pipeline.spaces import everyday_space
 
-BRIEF = QUICK | {"epochs": 2, "blend": False}
+BRIEF = QUICK | {"epochs": 2, "blend": False, "threads": 1, "train_batch_size": 700}
 MINE = "mine.py:Mine"
 SOURCE = """
 import nlgcl_recbole as nl
@@ -202,7 +202,7 @@ def test_the_readmes_own_model_and_ablation_run_as_written(trials_here):
     shutil.copytree(ROOT / "examples", "examples")
     (block,) = [code for _, code in examples("README.md", "Research") if "my_model" in code]
     for line in block.replace("\\\n", "").splitlines():
-        done = command(*shlex.split(line)[1:], "--epochs=2")
+        done = command(*shlex.split(line)[1:], "--epochs=2", "--threads=1")
         assert done.code == 0, done.err
     assert nl.load("runs/mine").result["config"]["pull"] == 0.3
     scores = pd.read_csv("runs/ablation/results.csv").groupby("model", sort=False)["ndcg@10"].mean()

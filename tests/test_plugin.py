@@ -197,7 +197,8 @@ def test_run_recbole_trains_a_subclass_and_replaces_no_model(name, parent, known
 
     body = {"defaults": {"tilt": 1.0, "embedding_size": 8}, "calculate_loss": calculate_loss}
     model = type(name, (base,), body)
-    run_recbole(model, "shop", config_dict=KEYS | {"epochs": 1, "tilt": 2.0}, saved=False)
+    keys = KEYS | {"epochs": 1, "tilt": 2.0, "train_batch_size": 2000, "threads": 1}
+    run_recbole(model, "shop", config_dict=keys, saved=False)
     assert tilts == {(2.0, 8)} and get_model(known_as) is model
     assert [get_model("NLGCL"), get_model("EASE")] == others
 

@@ -73,7 +73,7 @@ def test_a_row_that_departs_from_its_authors_says_so():
 def test_every_format_has_stars_and_captions_and_the_appendix_repeats_the_table(trials_here):
     clicks().to_csv("my clicks.csv")
     models = ["NLGCL", f"{MARKUP}=NLGCL", "recbole:Random"]
-    settings = QUICK | {f"{MARKUP}.fitted_mix": False, "topk": [5, 10]}
+    settings = QUICK | {f"{MARKUP}.fitted_mix": False, "topk": [5, 10], "threads": 1}
     found = nl.compare("my clicks.csv", models=models, seeds=1, trials=2, out="c", **settings)
     accuracy, stars = found.tables[0], set()
     for model, row in zip(found.runs, accuracy.cells, strict=False):

@@ -90,7 +90,7 @@ def test_yelp_with_recboles_column_names_gives_the_same_pairs(server):
     ("name", "member"),
     [
         ("pinterest", "pinterest.inter"),
-        ("alibaba", "Alibaba-iFashion/Alibaba-iFashion.inter"),
+        ("alibaba-ifashion", "Alibaba-iFashion/Alibaba-iFashion.inter"),
         ("amazon-beauty", "Amazon_Beauty.inter"),
         ("ml-1m", "../../ml-1m.inter"),
     ],
@@ -120,6 +120,15 @@ def test_qb_video_says_where_to_get_it_and_then_reads_it(server):
     table = pd.concat([clicks().assign(click=1), clicks(seed=1).assign(click=0)])
     table.to_csv("dataset/qb-video/QB-video.csv", index=False)
     assert pairs_of(nl.train(dataset="qb-video", **QUICK)) == set(clicks().itertuples(index=False))
+    assert not server.asked
+
+
+def test_alibaba_is_placed_by_hand_and_is_never_the_whole_ifashion_set(server):
+    write_atomic(clicks(seed=1), "dataset/alibaba-ifashion/alibaba-ifashion.inter")
+    with pytest.raises(nl.UserError, match=r"alibaba\.zip.*NCL.*dataset.alibaba.alibaba\.inter"):
+        nl.train(dataset="alibaba")
+    write_atomic(clicks(), "dataset/alibaba/alibaba.inter")
+    assert pairs_of(nl.train(dataset="alibaba", **QUICK)) == set(clicks().itertuples(index=False))
     assert not server.asked
 
 

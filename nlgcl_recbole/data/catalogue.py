@@ -133,8 +133,6 @@ def from_name(name: str, settings: DataSettings, show_progress: bool) -> Source:
     """Files that are already there are never downloaded again."""
     folder, parts = Path(settings.data_path) / name, settings.benchmark_filename
     files = _files_in(folder, name, parts)
-    if not files and (alias := entry(name).get("listed_as")):
-        files = _files_in(folder.with_name(alias), alias, parts)
     if not files and name == BUNDLED and not settings.download_url:
         folder = properties.recbole_folder() / "dataset_example" / name
     elif not files:
@@ -145,12 +143,13 @@ def from_name(name: str, settings: DataSettings, show_progress: bool) -> Source:
 def fetch(name: str, folder: Path, url: str | None, show_progress: bool) -> None:
     listed = {key.lower(): address for key, address in properties.recboles("dataset/url").items()}
     known = entry(name)
-    url = url or listed.get(known.get("listed_as", name.lower()))
+    url = url or listed.get(name.lower())
     if not url and "by_hand" in known:
         file, source = known["by_hand"]["file"], known["by_hand"]["source"]
+        also = "" if file.endswith(".inter") else f" An atomic file, {name}.inter, works too."
         raise UserError(
             f"{name} cannot be downloaded for you. Get {file} from {source}, and put it at "
-            f"{folder / file}. An atomic file at {folder / name}.inter works too."
+            f"{folder / file}.{also}"
         )
     if not url:
         hint = suggestion(name, [*listed, *properties.names("dataset")])

@@ -48,3 +48,5 @@ min_interactions: ~
 split: ~                  # future, time or random; ~ is future for an own table with times
 split_at: ~               # where the test begins, under future; ~ is the last 5% of the events
 repeats: false
+core_counts_repeats: false  # true counts rows, as RecBole's k-core does, and not distinct pairs
+keep_repeats: false       # RecBole's own split, in which a pair can be in both train and test

@@ -27,7 +27,7 @@ _TEXT_KEYS = (
     "gpu_id",
 )
 # These settings may stand with no value.
-_SWITCHES = ("repeats", "blend")
+_SWITCHES = ("repeats", "keep_repeats", "core_counts_repeats", "blend")
 
 
 def value_of(key: str, typed: str) -> Any:

@@ -65,12 +65,18 @@ def train(
     )
     is_blended, references = bool(result.get("blend")), result.get("references", {})
     columns = {part: result[part] for part in ("valid", "test")}
+    columns["test, unseen"] = result.get("test_unseen", {})
     columns["model alone"] = result["test_model_alone"] if is_blended else {}
     columns |= {verdict.REFERENCE_TITLES[name]: metrics for name, metrics in references.items()}
     options.print_metrics(columns | {"test_with_valid": result.get("test_with_valid", {})})
     if is_blended:
         print(
             "valid and test are of the blend, which the run serves. The other columns are on test."
+        )
+    if "test_unseen" in result:
+        print(
+            'As in RecBole, test counts pairs that training has seen too. "test, unseen" leaves '
+            "those out."
         )
     lines = verdict.lost_to(result["test"], references, result["config"]["valid_metric"])
     lines += verdict.mostly_popular(result.get("blend"))

@@ -1,4 +1,5 @@
-"""RecBole's `Dataset`, with the same ids and splits but whole-array filters and no repeats.
+"""RecBole's `Dataset`, with the same ids and splits but whole-array filters and, by default,
+no repeats.
 
 RecBole's models and splits take one, so `Interactions` can be made into one and back.
 """
@@ -64,9 +65,13 @@ def _core_rows(bounded: list[tuple[np.ndarray, Any]], n_rows: int) -> np.ndarray
     return is_kept
 
 
+def _core_counts_rows(config: Any) -> bool:
+    return bool(config["core_counts_repeats"] or config["keep_repeats"])
+
+
 def within_core(events: Interactions, settings: DataSettings) -> Interactions:
-    """The events, repeats included, whose user and item the k-core of the distinct pairs keeps."""
-    pairs = events.distinct()
+    """The events, repeats included, whose user and item the k-core keeps."""
+    pairs = events if _core_counts_rows(vars(settings)) else events.distinct()
     sides = (pairs.users, pairs.items), (getattr(settings, key) for key in K_CORE_KEYS)
     bounded = [
         (ids, Dataset._parse_intervals_str(None, b)) for ids, b in zip(*sides, strict=True) if b
@@ -103,18 +108,29 @@ class PairDataset(Dataset):
 
     def _drop_repeats_across_files(self) -> None:
         """The earlier file keeps the pair, so the test file never changes the training pairs."""
+        if self.config["keep_repeats"]:
+            return
         first = self._first_of_each_pair()
         parts = np.split(first, np.cumsum(self.file_size_list)[:-1])
         self.file_size_list = [int(part.sum()) for part in parts]
         self._keep(first, "a repeated pair, or one that an earlier file of the split holds")
 
     def _filter_by_inter_num(self) -> None:
-        """Repeats go first, keeping the earliest, so that the k-core counts distinct pairs."""
+        """Unless the k-core counts repeats, they go before it."""
+        steps = [self._drop_repeats, self._keep_core]
+        for step in reversed(steps) if _core_counts_rows(self.config) else steps:
+            step()
+
+    def _drop_repeats(self) -> None:
+        """The earliest row of a pair stays."""
+        if self.config["keep_repeats"]:
+            return
         order: np.ndarray | slice = slice(None)
         if self.time_field in self.inter_feat:
             order = np.argsort(self.inter_feat[self.time_field].to_numpy(), kind="stable")
         self._keep(self._first_of_each_pair(order), REPEATED)
 
+    def _keep_core(self) -> None:
         sides = [
             (field, feat, self._parse_intervals_str(self.config[f"{side}_inter_num_interval"]))
             for side, field, feat in (
@@ -208,6 +224,11 @@ def split_interactions(
     ids: Any = {"user_ids": interactions.user_ids, "item_ids": interactions.item_ids}
     train, valid, test = (replace(interactions_of(part), **ids) for part in dataset.build())
     if not settings.repeats:
-        return Split(train, valid, test, log=None if interactions.is_plain else interactions)
+        # An update takes the k-core again, and needs the repeats that it counted.
+        has_counted = (
+            _core_counts_rows(vars(settings)) and len(interactions) > interactions.matrix.nnz
+        )
+        is_logged = has_counted or not interactions.is_plain
+        return Split(train, valid, test, log=interactions if is_logged else None)
     pasts = train, train + valid, train + valid + test
     return Split(train.deduplicated(), valid.deduplicated(), test.deduplicated(), pasts, True)

@@ -147,7 +147,7 @@ class _Tables(PairDataset):
         if is_split:
             files = self._file_of_row[self.inter_feat.index]
             self.file_size_list = np.bincount(files, minlength=len(self.source.tables)).tolist()
-            if not self.settings.repeats:
+            if not (self.settings.repeats or self.settings.keep_repeats):
                 self._drop_repeats_across_files()
                 rows = self._weighed_within_files(rows, files)
         else:

@@ -16,7 +16,10 @@ PARTS = ("train", "valid", "test")
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The parts share their ids, and hold no pair twice. Unless `repeats`, no two share a pair."""
+    """The parts share their ids, and hold no pair twice. Unless `repeats`, no two share a pair.
+
+    Under the setting `keep_repeats`, they may hold a pair any number of times, as RecBole's do.
+    """
 
     train: Interactions
     valid: Interactions
@@ -26,7 +29,7 @@ class Split:
     repeats: bool = False
     # Whether each part follows the one before in time. Later users and items then have later codes.
     is_future: bool = False
-    # With no `pasts`: the rows that the parts were merged from, if they have times or weights.
+    # With no `pasts`: the rows that the parts were merged from, if they say more than the pairs.
     log: Interactions | None = None
 
     def __iter__(self) -> Iterator[Interactions]:

@@ -9,6 +9,7 @@ import numpy as np
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.pipeline.fit import unseen_metrics
 from nlgcl_recbole.scoring import blend_fit
 from nlgcl_recbole.scoring.blend import BlendScorer
 from nlgcl_recbole.scoring.links import Neighbours, by_cooccurrence
@@ -106,6 +107,8 @@ def _judged(
             test_model_alone=result.test,
             references={name: tester.evaluate(one).metrics for name, one in simple.items()},
         )
+        if last.blend:
+            result = replace(result, test_unseen=unseen_metrics(last.blend, config, split))
         newcomers = test._replace(target=split.test.matrix > test.target).evaluator(settings)
         if len(newcomers.users):
             metrics = newcomers.evaluate(simple["trending"]).metrics

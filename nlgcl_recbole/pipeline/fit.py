@@ -18,7 +18,7 @@ from nlgcl_recbole.scoring.evaluator import Evaluation
 from nlgcl_recbole.scoring.protocol import SPARE_RANKS, questions
 from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.store.result import Arrays, Failure, FitResult
+from nlgcl_recbole.store.result import Arrays, Failure, FitResult, Metrics
 from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.isolation import isolated
 
@@ -35,6 +35,15 @@ def weights_of(trainer: BaseTrainer) -> Arrays:
 def scorer_of(trainer: BaseTrainer, split: Split, folds_in: bool = True) -> Scorer:
     scorer = trainer.scorer(folds_in)
     return scorer.widened(TrainingPairs(split.train.matrix)) if split.is_future else scorer
+
+
+def unseen_metrics(scorer: Scorer, config: RunConfig, split: Split) -> Metrics:
+    """Under `keep_repeats`, those of the test pairs that are no training pairs too."""
+    if not config.data.keep_repeats:
+        return {}
+    _, test = questions(split.pairs, split.repeats, split.is_future)
+    unseen = test._replace(target=test.target > split.train.matrix)
+    return unseen.evaluator(config.training).evaluate(scorer).metrics if unseen.target.nnz else {}
 
 
 def _validator(trainer: BaseTrainer, split: Split) -> Validator:
@@ -113,6 +122,7 @@ def _tested(
         result,
         valid=validated.metrics if validated else {},
         test=tested.metrics,
+        test_unseen=unseen_metrics(scorer, config, split),
         test_seconds=time.perf_counter() - started,
         arrays={**tested.per_user, **(probe(scorer, split, tested) if probe else {})},
     )

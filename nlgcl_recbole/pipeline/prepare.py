@@ -26,7 +26,7 @@ from nlgcl_recbole.training.isolation import isolated
 # With a larger share of repeated rows, the user is told of `--repeats`.
 _MANY_REPEATS = 0.2
 # A user who gives one of these has chosen how their data is split.
-_PROTOCOL_KEYS = "split", "split_at", "eval_args", "dataset", "rm_dup_inter"
+_PROTOCOL_KEYS = "split", "split_at", "eval_args", "dataset", "rm_dup_inter", "keep_repeats"
 
 
 class Prepared(NamedTuple):
@@ -61,6 +61,7 @@ def prepare(
     is_open = is_whole and not any(map(config.given.get, _PROTOCOL_KEYS))
     if begun and is_open:
         config = config.changed(split=begun.split)
+    config = migrations.data_as_begun(config) if is_legacy else config
     with isolated(config.changed(device="cpu"), config.run.split_seed):
         doubts = not (is_legacy and model_so_far)
         loaded = load(source, config.data, doubts=doubts, time_if_any=is_open and not begun)

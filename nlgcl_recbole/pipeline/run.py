@@ -82,6 +82,7 @@ def run(
     result = {
         "format_version": RunFolder.version,
         **{key: held_out.metadata()[key] for key in (*_RESULT_KEYS, *held_out.fitted)},
+        **({"test_unseen": held_out.test_unseen} if held_out.test_unseen else {}),
         **({"test_with_valid": tested_again} if tested_again else {}),
         "refit": plan.refit,
         "metrics_from": whose,

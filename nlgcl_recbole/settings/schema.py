@@ -250,6 +250,8 @@ class DataSettings(TableSettings):
     split: Literal["random", "time", "future"] | None
     split_at: Annotated[str, BeforeValidator(str)] | None
     repeats: bool
+    core_counts_repeats: bool
+    keep_repeats: bool
     eval_args: EvalArgs
 
     def expanded(self) -> Self:
@@ -257,7 +259,13 @@ class DataSettings(TableSettings):
         keys: dict[str, Any] = {}
         if self.min_interactions is not None:
             keys |= dict.fromkeys(K_CORE_KEYS, f"[{self.min_interactions},inf)")
-        if self.rm_dup_inter and (self.repeats or self.split_at or self.split == "future"):
+        needs_events = self.repeats or self.split_at or self.split == "future"
+        if self.keep_repeats and needs_events:
+            raise UserError(
+                "--keep_repeats only reproduces RecBole's own split, so it does not go with "
+                "--split future or --repeats."
+            )
+        if self.rm_dup_inter and needs_events:
             raise UserError(
                 "rm_dup_inter chooses among all the rows of a pair, even later ones, so it does "
                 "not go with --split future or --repeats."

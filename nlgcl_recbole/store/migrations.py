@@ -27,6 +27,7 @@ _UNDIGESTED |= {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_expon
 # Settings that it lacked, with the values at which it ran.
 _ADDED = {"blend": False, "repeats": False, "split_at": None}
 _ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
+_ADDED |= {"core_counts_repeats": False, "keep_repeats": False}
 _UNDIGESTED |= _ADDED
 
 
@@ -53,6 +54,11 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
 def trial_as_begun(config: "RunConfig") -> "RunConfig":
     """The warm-up was not derived from the data."""
     return config.changed(warm_up_step=config.training.warm_up_step)
+
+
+def data_as_begun(config: "RunConfig") -> "RunConfig":
+    """The k-core of a named set counted distinct pairs."""
+    return config.changed(core_counts_repeats=config.given.get("core_counts_repeats", False))
 
 
 def overrides_as_begun(plan: Plan) -> dict[str, Any]:

@@ -89,6 +89,8 @@ class FitResult:
     # Both are empty unless the model was tested.
     valid: Metrics = field(default_factory=dict)
     test: Metrics = field(default_factory=dict)
+    # Under `keep_repeats`: `test`, without the pairs that training has seen.
+    test_unseen: Metrics = field(default_factory=dict)
     # A run's `valid` and `test` are those of what it serves. A trial has none of these.
     test_model_alone: Metrics = field(default_factory=dict)
     test_new_users: Metrics = field(default_factory=dict)

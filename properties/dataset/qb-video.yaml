@@ -1,5 +1,6 @@
 user_inter_num_interval: "[5,inf)"
 item_inter_num_interval: "[5,inf)"
+core_counts_repeats: true
 models:
   NLGCL:
     paper: {n_layers: 3}

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from nlgcl_recbole.compat.repairs import capped_clusters
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender, Term
+from nlgcl_recbole.models.baselines.k_means import k_means
 from nlgcl_recbole.models.batch import Batch
 
 
@@ -43,23 +44,10 @@ class NCL(ContrastiveRecommender):
             return
         clusters, first = self.cluster.split([self.n_users, self.n_items]), 0
         for table, cluster, count in zip(self.tables, clusters, self.cluster_counts, strict=True):
-            centres, nearest = self._k_means(table[1:], count)
+            centres, nearest = k_means(self.ops, table[1:], count, settings.kmeans_steps)
             self.centres[first : first + count] = centres
             cluster[1:] = nearest + first
             first += count
-
-    def _k_means(self, rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        import faiss
-
-        points, before = rows.detach().float().cpu().numpy(), faiss.omp_get_max_threads()
-        options = {"niter": self.settings.kmeans_steps, "seed": int(torch.randint(1 << 31, ()))}
-        means = faiss.Kmeans(rows.shape[1], count, min_points_per_centroid=1, **options)
-        faiss.omp_set_num_threads(self.threads)
-        try:
-            means.train(points)
-            return torch.from_numpy(means.centroids), torch.from_numpy(means.assign(points)[1])
-        finally:
-            faiss.omp_set_num_threads(before)
 
     def _prototypes(self, first: Tensor, batch: Batch) -> Tensor:
         if not self.has_clusters:

@@ -78,6 +78,7 @@ def test_the_watch_notices_a_wait(device, wait):
         {"clip_grad_norm": {"max_norm": 1}, "train_neg_sample_args": {"sample_num": 2}},
         {"model": "LightGCN"},
         {"model": "BPR"},
+        {"model": "IMPGCN"},
     ],
     ids=str,
 )

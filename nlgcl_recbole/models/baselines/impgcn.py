@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import dropout, leaky_relu
 
 from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.baselines.grouped_graph import GroupedGraph
 
 
 class IMPGCN(GeneralGraphRecommender):
@@ -34,14 +35,15 @@ class IMPGCN(GeneralGraphRecommender):
 
     def readout(self) -> Tensor:
         graph, depth, first = self.graph, self.settings.n_layers, torch.cat(self.tables)
-        group_of_pair = self.groups(first)[graph.pairs(first.device)[0]]
+        (users, items), count = self.tables, self.settings.groups
+        grouped = GroupedGraph(graph, self.edge_weight, self.groups(first), count)
+        # Every X_s at once: a user's row changes in their own group alone.
+        state = torch.cat([users, *[items] * count])
+        for _ in range(depth - 1):
+            state = state + self.ops.product(grouped, state)
         # A group's Y add up to X_s − E⁰, so one product with Â serves every layer.
-        gathered = (1 - self.settings.groups) * first
-        for group in range(self.settings.groups):
-            part, state = graph.keeping(group_of_pair == group, renormalise=False), first
-            for _ in range(depth - 1):
-                state = state + self.ops.product(part, state)
-            gathered = gathered + state
+        of_users, copies = state.split([self.n_users, grouped.n_items])
+        gathered = torch.cat([of_users, sum(copies.chunk(count), (1 - count) * items)])
         return (first + self.ops.product(graph, gathered)) / (depth + 1)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:

@@ -18,9 +18,13 @@ from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 
+def tile_entries(device: torch.device) -> int:
+    """8 MiB suits a CPU's cache, and a GPU needs more to stay busy."""
+    return 1 << (21 if device.type == "cpu" else 25)
+
+
 def _tile_rows(columns: int, device: torch.device) -> int:
-    """Rows of a score tile: 8 MiB suits a CPU's cache, and a GPU needs more to stay busy."""
-    return max(1, (1 << (21 if device.type == "cpu" else 25)) // columns)
+    return max(1, tile_entries(device) // columns)
 
 
 def _rows(table: Tensor, ids: Tensor) -> Tensor:
@@ -42,7 +46,7 @@ class TorchOps:
             # A message runs from the first row of an edge list to the second.
             return self.conv(x, graph.edge_index(device).flip(0), weights)
         # An edge list makes a message for each edge; a CSR product does not.
-        placed = (torch.from_numpy(a).to(device).long() for a in (graph.indptr, graph.indices))
+        placed = (torch.as_tensor(a, device=device).long() for a in (graph.indptr, graph.indices))
         indptr, indices = graph.cached(("csr", device), lambda: list(placed))
         return self._csr_product(indptr, indices, weights.detach(), x)
 

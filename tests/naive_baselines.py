@@ -83,10 +83,10 @@ def LightGCL(m, a, e, u, i, j):
     assert (a[:n, n:] - low).norm() < 1.001 * best
     main = layers(a, e, s.n_layers)
     z, g = sum(main), e + sum(torch.cat([low @ x[n:], low.T @ x[:n]]) for x in main[:-1])
-    logits = g @ z.T / s.temp
+    logits, items = g @ z.T / s.temp, torch.cat([i, j]) if s.contrast_negatives else i
     contrast = sum(
         (logits[ids][:, pool].logsumexp(1) - logits[ids, ids].clamp(-5, 5)).mean()
-        for ids, pool in ((u, slice(1, n)), (i, slice(n + 1, None)))
+        for ids, pool in ((u, slice(1, n)), (items, slice(n + 1, None)))
     )
     return bpr(z, u, i, j) + s.lambda1 * contrast + s.lambda2 * e.square().sum(), z
 

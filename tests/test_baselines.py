@@ -1,5 +1,7 @@
 """Each baseline's loss and gradients, against RecBole's class or a dense twin."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,10 @@ import naive
 import naive_baselines
 import nlgcl_recbole as nl
 from helpers import clicks, needs_gnn, prepared
+from nlgcl_recbole.models.baselines.k_means import k_means
 from nlgcl_recbole.models.registry import our_models, resolve
 from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.pipeline.spaces import everyday_space
 
 backends = pytest.mark.parametrize("backend", ["numba", "torch"])
 
@@ -150,6 +154,7 @@ def test_the_noisy_models_equal_recbole_gnns(name, extra):
         ("SimGCL", {"reg_weight": 0.3, "n_layers": 3}),
         ("XSimGCL", {"reg_weight": 0.3, "n_layers": 3, "layer_cl": 2}),
         ("LightGCL", {"lambda1": 0.3, "lambda2": 0.01, "temp": 2}),
+        ("LightGCL", {"lambda1": 0.3, "temp": 2, "contrast_negatives": True}),
         ("DCCF", {"emb_reg": 0.01, "n_intents": 5, "temp": 0.4}),
         ("BIGCF", {"reg_weight": 0.3, "n_intents": 5}),
     ],
@@ -240,6 +245,45 @@ def test_ncl_waits_for_its_warm_up_and_caps_its_clusters(capsys):
     assert model.calculate_loss(batch)[3] > 0
     nearest = torch.cdist(model.tables[1][1:], model.centres[30:]).argmin(1)
     assert torch.equal(model.cluster[model.n_users + 1 :], nearest + 30)
+
+
+@backends
+def test_ncl_clusters_without_faiss_until_each_centre_is_its_rows_mean(backend, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)
+    model, _ = built("NCL", backend=backend, warm_up_step=0, num_clusters=4)
+    model.begin_epoch(0)
+    rows, cluster = model.tables[0][1:], model.cluster[1 : model.n_users]
+    assert torch.equal(cluster, torch.cdist(rows, model.centres[:4]).argmin(1))
+    assert_close(model.centres[:4], torch.stack([rows[cluster == c].mean(0) for c in range(4)]))
+
+
+def test_a_centre_with_no_rows_stays_where_it_is():
+    model, rows = built("NCL")[0], torch.ones(5, 3)
+    assert torch.equal(k_means(model.ops, rows, 3, 2)[0], rows[:3])
+
+
+def test_bigcf_can_evaluate_with_noise_of_its_intents_size():
+    plain, noisy = (built("BIGCF", eval_noise=noise)[0] for noise in (False, True))
+    centre = torch.cat(plain.vectors())
+    noise = (torch.cat(noisy.vectors()) - centre) / plain.intents(centre, plain.n_users)
+    assert noise.std().item() == pytest.approx(1, abs=0.1)
+    assert torch.equal(noisy.readout(), torch.cat(noisy.vectors()))
+
+
+@pytest.mark.parametrize(
+    ("name", "authors"),
+    [
+        ("DCCF", {"embedding_size": 32, "n_layers": 2, "temp": 1, "ssl_reg": 0.1, "cen_reg": 5e-3}),
+        ("LightGCL", {"contrast_negatives": True, "lambda1": 0.2, "temp": 0.2, "lambda2": 1e-7}),
+        ("BIGCF", {"eval_noise": True}),
+    ],
+)
+def test_the_search_space_holds_the_authors_settings(name, authors):
+    space = everyday_space(resolve({"model": name}))
+    for key, value in authors.items():
+        values = space[key].values
+        # The bounds are logarithms, written to two places.
+        assert value in values or 0.99 * values[0] < value < 1.01 * values[-1]
 
 
 @pytest.mark.parametrize("name", our_models())

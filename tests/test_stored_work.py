@@ -12,6 +12,8 @@ from pandas.testing import assert_frame_equal
 
 import nlgcl_recbole as nl
 from helpers import FIXTURES, QUICK, clicks, cut_short, pairs_of
+from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.store import migrations
 
 STORED = FIXTURES / "release-0.2"
 SHOP = STORED / "shop/shop.inter"
@@ -123,3 +125,14 @@ def test_a_refitted_run_of_release_0_2_is_found_finished():
     del result["plan"]["is_legacy"], result["config"]["missing_ids"]
     Path("r/result.json").write_text(json.dumps(result))
     assert nl.train(out="r", resume=True).result["seconds"] == result["seconds"]
+
+
+@pytest.mark.parametrize(
+    ("model", "key"), [("LightGCL", "contrast_negatives"), ("BIGCF", "eval_noise")]
+)
+def test_a_setting_that_a_baseline_has_gained_changes_no_digest_and_no_plan(model, key):
+    config = resolve({"model": model})
+    assert key not in migrations.digested_settings(config)
+    assert migrations.digested_settings(config.changed(**{key: True}))[key]
+    stored = {name: value for name, value in config.recorded().items() if name != key}
+    assert migrations.plan_of({"config": stored, "data": "", "path": ""}).config[key] is False

@@ -29,12 +29,16 @@ _ADDED = {"blend": False, "repeats": False, "split_at": None}
 _ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
 _ADDED |= {"core_counts_repeats": False, "keep_repeats": False}
 _UNDIGESTED |= _ADDED
+_ADDED_TO_MODEL = {"LightGCL": {"contrast_negatives": False}, "BIGCF": {"eval_noise": False}}
 
 
 def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
     plan = Plan(**{"is_legacy": True, **stored})
     # A run's plan has every setting, and an experiment's only those that were given.
-    return replace(plan, config={**_ADDED, **plan.config}) if is_run else plan
+    if not is_run:
+        return plan
+    lacked = _ADDED | _ADDED_TO_MODEL.get(plan.config["model"], {})
+    return replace(plan, config={**lacked, **plan.config})
 
 
 def settings_of(model: SavedModel) -> dict[str, Any]:
@@ -48,7 +52,8 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
     from nlgcl_recbole.settings.properties import shared_defaults
 
     values = shared_defaults() | config.recorded()
-    return {key: value for key, value in values.items() if (key, value) not in _UNDIGESTED.items()}
+    left_out = (_UNDIGESTED | _ADDED_TO_MODEL.get(config.run.model, {})).items()
+    return {key: value for key, value in values.items() if (key, value) not in left_out}
 
 
 def trial_as_begun(config: "RunConfig") -> "RunConfig":

@@ -6,6 +6,7 @@ temp: 0.2
 ssl_reg: 0.8
 reg_weight: 1.0e-4
 require_pow: true
+eval_noise: false
 cl_candidates: ~
 
 types: {temp: positive}

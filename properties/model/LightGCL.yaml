@@ -6,6 +6,7 @@ dropout: 0.0
 temp: 0.8
 lambda1: 0.01
 lambda2: 1.0e-5
+contrast_negatives: false
 cl_candidates: ~
 
 types: {dropout: rate, temp: positive}

@@ -1,5 +1,6 @@
 """BIGCF (Zhang et al., SIGIR 2024), in its authors' full-sample version."""
 
+import numpy as np
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
@@ -15,7 +16,7 @@ class BIGCF(ContrastiveRecommender):
         CL   = NCE(Z[U], Z[I]) + Σ_{X∈{Z,T}} NCE(X[U], X[U]) + NCE(X[I], X[I])
         loss = BPR_mean + reg_weight · (REG(E⁰) + (‖C_u‖² + ‖C_i‖²) / 2d) + ssl_reg · CL
 
-    Evaluation scores with `M`.
+    Evaluation scores with `M`; or under `eval_noise` with `Z`, as the authors' code does.
     """
 
     loss_settings = "smooth_start", "reg_weight", "temp and ssl_reg"
@@ -26,7 +27,12 @@ class BIGCF(ContrastiveRecommender):
 
     def readout(self) -> Tensor:
         layers = self.propagate().layers
-        return sum(layers[2:], layers[1])
+        centre = sum(layers[2:], layers[1])
+        if not self.settings.eval_noise:
+            return centre
+        # The same draw each time, so that the model that is saved is the one that was tested.
+        noise = np.random.default_rng(self.seed).standard_normal(centre.shape, np.float32)
+        return centre + self.intents(centre, self.n_users) * torch.from_numpy(noise).to(centre)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
         settings, batch = self.settings, self.batch(interaction, compact=True)

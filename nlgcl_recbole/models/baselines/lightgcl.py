@@ -17,7 +17,8 @@ class LightGCL(ContrastiveRecommender):
         t(v) = log Σ_{w of v's type} exp(g_v · z_w / temp) − clamp(g_v · z_v / temp, −5, 5)
         loss = BPR_mean + lambda2 · ‖E⁰‖² + lambda1 · (mean_{u∈U} t(u) + mean_{i∈I} t(i))
 
-    The dot products are not normalised. Dropout is off in evaluation.
+    The dot products are not normalised. Dropout is off in evaluation. With `contrast_negatives`,
+    `I` holds the negative items too, as in the authors' code.
     """
 
     loss_settings = "smooth_start", "lambda2", "temp and lambda1"
@@ -54,6 +55,8 @@ class LightGCL(ContrastiveRecommender):
         first, earlier, final = self._sums()
         view = first + self._low_rank(earlier)
         terms = self.against_all(batch, settings.lambda1, settings.lambda1)
+        if settings.contrast_negatives:
+            terms[1] = terms[1]._replace(anchors=torch.cat([batch.items, batch.negatives]))
         softmaxes = [self.softmax(term, final.dtype) for term in terms]
         # The operation has no clamp, so the positives are taken here.
         none = Positives(batch.users[:0], batch.users[:0], final.new_zeros(0))

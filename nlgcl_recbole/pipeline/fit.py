@@ -21,6 +21,7 @@ from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.store.result import Arrays, Failure, FitResult, Metrics
 from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.isolation import isolated
+from nlgcl_recbole.workers.processes import own_gpu
 
 # Measures something more of a tested model.
 Probe = Callable[[Scorer, Split, Evaluation], Arrays]
@@ -93,6 +94,9 @@ def fit(
 
 def attempt(config: RunConfig, split: Split, **options: Any) -> FitResult | Failure:
     """`fit`, as one trial among many: it prints nothing, and a bad setting ends only this one."""
+    # A `device` with a number outranks `gpu_id`.
+    if config.run.gpu_id == "0" and (n_gpus := torch.cuda.device_count()):
+        config = config.changed(gpu_id=own_gpu(n_gpus))
     try:
         with memory.explained(), redirect_stderr(StringIO()) as said:
             result = fit(config, split, **options)

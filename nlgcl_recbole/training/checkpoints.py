@@ -1,11 +1,11 @@
 """A trainer's state between two epochs, as named arrays and plain data."""
 
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 import torch
 
+from nlgcl_recbole.store.result import Arrays
 from nlgcl_recbole.store.run_folder import TrainerState
 from nlgcl_recbole.training.trainer import Trainer
 
@@ -17,12 +17,24 @@ def _tensors(trainer: Trainer) -> dict[str, torch.Tensor]:
     return tensors | {f"average/{i}": value for i, value in enumerate(trainer.average.averages)}
 
 
-def _generator(device: torch.device) -> Any:
-    return torch if device.type == "cpu" else getattr(torch, device.type)
+def _random_states(device: torch.device) -> dict[str, torch.Tensor]:
+    """Some models draw on the CPU even where they train on a GPU."""
+    if device.type == "cpu":
+        return {"random": torch.get_rng_state()}
+    own = getattr(torch, device.type).get_rng_state(device)
+    return {"random": own, "random_on_cpu": torch.get_rng_state()}
+
+
+def _restore_random(device: torch.device, arrays: Arrays) -> None:
+    if device.type == "cpu":
+        return torch.set_rng_state(torch.from_numpy(arrays["random"]))
+    getattr(torch, device.type).set_rng_state(torch.from_numpy(arrays["random"]), device)
+    if "random_on_cpu" in arrays:
+        torch.set_rng_state(torch.from_numpy(arrays["random_on_cpu"]))
 
 
 def capture(trainer: Trainer) -> TrainerState:
-    tensors = _tensors(trainer) | {"random": _generator(trainer.model.device).get_rng_state()}
+    tensors = _tensors(trainer) | _random_states(trainer.model.device)
     for index, state in trainer.optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{k}": v for k, v in state.items() if v is not None}
     arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
@@ -45,7 +57,7 @@ def restore(trainer: Trainer, saved: TrainerState) -> None:
             _, index, key = name.split("/")
             state[int(index)][key] = torch.from_numpy(array)
     trainer.optimiser.load_state_dict(trainer.optimiser.state_dict() | {"state": dict(state)})
-    _generator(trainer.model.device).set_rng_state(torch.from_numpy(arrays["random"]))
+    _restore_random(trainer.model.device, arrays)
     trainer.step_times = arrays["step_times"].tolist()
     trainer.average.steps = trainer.steps
     trainer.epoch, trainer.history = len(metadata["history"]), metadata["history"]

@@ -37,9 +37,10 @@ def isolated(config: RunConfig, seed: int | None = None) -> Iterator[None]:
         random.seed(seed)
         np.random.seed(seed)
         # Unless torch is told otherwise, sums on a GPU differ from run to run. So do the gradients
-        # of indexing on a CPU, which RecBole's own models use.
-        is_loose = on_gpu or not config.spec.is_ours
-        if is_loose and run.reproducibility and not torch.are_deterministic_algorithms_enabled():
+        # of indexing on a CPU, which RecBole's own models use. Torch's CSR product on a GPU differs
+        # whatever it is told, so there the `torch` back end would be slower for nothing.
+        is_mendable = (on_gpu and run.backend != "torch") or not config.spec.is_ours
+        if is_mendable and run.reproducibility and not torch.are_deterministic_algorithms_enabled():
             torch.use_deterministic_algorithms(True, warn_only=True)
             stack.callback(torch.use_deterministic_algorithms, False)
             # It would also fill every new array, which only helps to find bugs.

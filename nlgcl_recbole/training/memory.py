@@ -3,7 +3,11 @@
 import torch
 
 from nlgcl_recbole import memory
+from nlgcl_recbole.ops.torch.backend import tile_entries
 from nlgcl_recbole.settings.config import RunConfig
+
+# A tile of scores is made while the one before it is still held.
+_TILES = 2
 
 
 def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> float:
@@ -21,10 +25,17 @@ def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> flo
     if config.run.backend == "recbole_gnn":
         edges += 16 * width * pairs
     ranks = 12 * users * max(settings.topk)
-    step = 4 * width * (tables * (users + items) + 4 * width) + 300 * batch + drawn
+    tiles = 4 * _TILES * tile_entries(torch.device(config.run.device or "cpu")) * portable
+    step = 4 * width * (tables * (users + items) + 4 * width) + 300 * batch + drawn + tiles
     # The blend comes once the trainer has gone. Most of it is the links, and their search.
     blend = (20 * width * (users + items) + 7500 * items) * config.run.blend
     return max(step, blend) + edges + ranks
+
+
+def _free_on_gpu(device: torch.device) -> int:
+    """The driver counts torch's cache as used, but torch can use it again."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
 
 
 def require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:
@@ -35,5 +46,5 @@ def require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:
             training_bytes(config, users, items, pairs),
             f"Training on {users:,} users, {items:,} items and {pairs:,} pairs",
             "Lower embedding_size or n_layers, or drop rare users and items with min_interactions.",
-            torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else None,
+            _free_on_gpu(device) if device.type == "cuda" else None,
         )

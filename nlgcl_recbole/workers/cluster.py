@@ -43,8 +43,10 @@ class Cluster(Pool):
             self.close()
             raise UserError(f"No node of the cluster has {threads} CPUs: lower --threads.")
         needs: dict[str, Any] = {"num_cpus": threads, "num_gpus": gpus, "max_retries": 3}
-        # The process of a task in a group ends with it.
-        self._remote = [ray.remote(**needs, max_calls=calls)(perform) for calls in (0, 1)]
+        # The process of a task in a group ends with it. So does one that has used a GPU: Ray may
+        # give its next task another, and it would keep the first, and the memory that it holds.
+        limits = 1 if gpus else 0, 1
+        self._remote = [ray.remote(**needs, max_calls=calls)(perform) for calls in limits]
 
     def _run(self, task: Task, shared: Shared) -> Any:
         import ray

@@ -10,9 +10,19 @@ from typing import Any
 from nlgcl_recbole.store.result import Failure
 from nlgcl_recbole.workers.pool import Pool, Shared, Task, perform
 
+# In a worker: its place among the pool's workers.
+_place = 0
 
-def _serve(parent: int) -> None:
+
+def own_gpu(n_gpus: int) -> int:
+    """The workers of a pool take the GPUs in turn. Any other process takes the first."""
+    return _place % n_gpus
+
+
+def _serve(parent: int, place: int) -> None:
     """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+    global _place
+    _place = place
 
     def end_with_parent() -> None:
         while os.getppid() == parent:
@@ -31,6 +41,7 @@ class Processes(Pool):
 
         super().__init__(count, threads or max(1, torch.get_num_threads() // count))
         self._pools: dict[int, tuple[str, Any]] = {}
+        self._places: dict[int, int] = {}
         self._lock, self._is_closed = Lock(), False
 
     def _pool(self, group: str) -> Any:
@@ -43,7 +54,8 @@ class Processes(Pool):
             if served != group:
                 if pool:
                     pool.shutdown(kill_workers=True)
-                pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(),))
+                place = self._places.setdefault(get_ident(), len(self._places))
+                pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(), place))
                 self._pools[get_ident()] = group, pool
             return pool
 

@@ -11,13 +11,15 @@ import scipy.sparse as sp
 
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
+from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.ops.numba.topk import Ranker
-from nlgcl_recbole.serving.lists import Lists
+from nlgcl_recbole.scoring.explain import explain
+from nlgcl_recbole.scoring.scorer import only_items, rows_of
+from nlgcl_recbole.serving.known import learnt_rows
+from nlgcl_recbole.serving.lists import Lists, blocks
+from nlgcl_recbole.serving.neighbours import Neighbours
 from nlgcl_recbole.store.saved_model import SavedModel
-
-_ROWS_A_BLOCK = 1 << 19
 
 
 class History(NamedTuple):
@@ -29,10 +31,16 @@ class History(NamedTuple):
     seen: sp.csr_array
 
 
-def _blocks(n: int, k: int) -> Iterator[slice]:
-    """At least one, so that an empty result still has its columns."""
-    size = max(1, min(_ROWS_A_BLOCK // k, 1 << 15))
-    return (slice(low, low + size) for low in range(0, max(n, 1), size))
+class Candidates(NamedTuple):
+    """A row of items to rank for each user of a table, after an empty row 0."""
+
+    users: IdMap
+    items: sp.csr_array
+
+
+def _say_dropped(is_dropped: np.ndarray, why: str) -> None:
+    if count := np.count_nonzero(is_dropped):
+        console.print(f"Dropped {count:,} rows: {why}")
 
 
 class Recommender:
@@ -55,23 +63,36 @@ class Recommender:
         return IdMap(self.model.ruled_out.outsiders)
 
     @cached_property
-    def _has_vector(self) -> np.ndarray:
-        """The blend also ranks items that came after the model's training pairs."""
-        return self.has_item & self.scorer.item_vectors.any(1)
+    def near_items(self) -> Neighbours:
+        return Neighbours("item", self.items, self.scorer.item_vectors, self.has_item)
 
     @cached_property
-    def _by_cosine(self) -> Ranker:
-        vectors = self.scorer.item_vectors
-        norms = np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
-        return Ranker(vectors / norms, self._has_vector)
+    def near_users(self) -> Neighbours:
+        vectors = self.scorer.vectors_of(np.arange(len(self.model.users) + 1))
+        return Neighbours("user", self.users, vectors, self.scorer.has_user)
 
-    def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> tuple[History, int]:
-        """Also the number of pairs whose item the model does not know."""
-        users = IdMap(self.users.as_stored(pairs["user"].cat.categories.tolist()))
+    def _users_of(self, pairs: pd.DataFrame) -> IdMap:
+        return IdMap(self.users.as_stored(pairs["user"].cat.categories.tolist()))
+
+    def history(self, pairs: pd.DataFrame, filtered: pd.DataFrame) -> History:
+        users = self._users_of(pairs)
         liked = pairs_by_id(pairs, users, self.items)
         seen = liked + pairs_by_id(filtered, users, self.items) if len(filtered) else liked
-        unknown = np.count_nonzero(self.items.rows_of_column(pairs["item"]) == 0)
-        return History(users, liked, seen), int(unknown)
+        _say_dropped(
+            self.items.rows_of_column(pairs["item"]) == 0, "the model does not know the item"
+        )
+        return History(users, liked, seen)
+
+    def candidates(self, pairs: pd.DataFrame) -> Candidates:
+        users, items = self._users_of(pairs), pairs["item"].array
+        # An empty id has the code −1, and so gets the empty row.
+        rows = pairs["user"].array.codes.astype(np.int32) + 1
+        is_empty = (rows == 0) | (items.codes < 0)
+        columns = learnt_rows(self.items, items, self.has_item)
+        _say_dropped(is_empty, "the candidate has no user or no item id")
+        _say_dropped(~is_empty & (columns == 0), "the model was not trained on the candidate item")
+        is_kept, shape = (rows > 0) & (columns > 0), (len(users.ids) + 1, len(self.has_item))
+        return Candidates(users, binary_matrix(rows[is_kept], columns[is_kept], shape))
 
     def allowed(self, allow: Sequence[str] | None, deny: Sequence[str] | None) -> np.ndarray | None:
         """Ids that the model does not know can be neither recommended nor left out."""
@@ -95,22 +116,28 @@ class Recommender:
         allowed: np.ndarray | None,
         unknown: str,
         threads: int | None,
+        candidates: Candidates | None,
+        explains: bool,
     ) -> Iterator[Lists]:
         if (names := users) is None:
-            names = history.users.ids if history else self._everyone(unknown)
+            table = candidates or history
+            names = table.users.ids if table else self._everyone(unknown)
         scorer, mask = self.scorer, self.masks[exclude]
         codes, k = self.users.rows(names), min(k, len(self.model.items))
         top_k = partial(scorer.top_k, k=k, allowed=allowed, threads=threads)
-        if history is None and unknown == "error" and scorer.has_user[codes].all():
-            for block in _blocks(len(codes), k):
+        is_plain = not (history or candidates or explains)
+        if is_plain and unknown == "error" and scorer.has_user[codes].all():
+            for block in blocks(len(codes), k):
                 yield Lists(names[block], *top_k(codes[block], mask))
             return
 
-        history = history or History(IdMap([]), *[self.masks["none"][:1]] * 2)
-        history_rows = history.users.rows(names)
-        recent, seen = history.items[history_rows], history.seen[history_rows]
+        recent = seen = None
+        if history:
+            rows = history.users.rows(names)
+            recent, seen = history.items[rows], None if exclude == "none" else history.seen[rows]
         if exclude == "all" and self._outsiders.ids and not codes.all():
-            seen = seen + self.model.ruled_out.outsiders_pairs[self._outsiders.rows(names)]
+            theirs = self.model.ruled_out.outsiders_pairs[self._outsiders.rows(names)]
+            seen = theirs if seen is None else seen + theirs
         is_stranger = scorer.strangers(codes, recent)
         if unknown == "error" and is_stranger.any():
             raise UserError(
@@ -118,15 +145,27 @@ class Recommender:
                 f"of theirs: {listing(np.array(names, object)[is_stranger])}. Give their items "
                 "with --history, or ask for popular items with --unknown popular."
             )
-        for block in _blocks(len(codes), k):
-            own, sources = codes[block], None
-            masked = (mask[own] if exclude == "none" else mask[own] + seen[block]).sorted_indices()
-            ranking = top_k(own, masked, rows=np.arange(len(own)), recent=recent[block])
+        if candidates:
+            # A large `k` asks for all of them, and should not cost a row as wide as the catalogue.
+            k = min(k, max(1, np.diff(candidates.items.indptr).max()))
+        for block in blocks(len(codes), k):
+            own, added, sources = codes[block], rows_of(recent, block), None
+            masked = mask[own] if seen is None else mask[own] + seen[block]
+            masked.sort_indices()
+            if candidates:
+                listed = candidates.items[candidates.users.rows(names[block])] > masked
+                listed = only_items(listed, self.has_item if allowed is None else allowed)
+                items, scores = scorer.top_k_among(own, listed, k, added, threads)
+            else:
+                items, scores = top_k(own, masked, rows=np.arange(len(own)), recent=added)
             if unknown == "popular":
-                is_folded = (recent[block] > scorer.basis[own]) @ self.has_item
-                kinds = [is_stranger[block], is_folded | ~scorer.trained.has_user[own]]
+                is_folded = ~scorer.trained.has_user[own]
+                if added is not None:
+                    is_folded |= (added > scorer.basis[own]) @ self.has_item
+                kinds = [is_stranger[block], is_folded]
                 sources = np.select(kinds, ["popular", "history"], "model").tolist()
-            yield Lists(names[block], *ranking, sources)
+            reasons = explain(scorer, own, items, added, threads) if explains else None
+            yield Lists(names[block], items, scores, sources, reasons)
 
     def _everyone(self, unknown: str) -> Sequence[str]:
         """Nobody asked for a stranger by name, so one of them does not stop the rest."""
@@ -138,21 +177,3 @@ class Recommender:
             "them nor on any item of theirs. --unknown popular serves them."
         )
         return list(compress(self.users.ids, has_user))
-
-    def similar(
-        self, items: Sequence[str] | None, k: int, allowed: np.ndarray | None, threads: int | None
-    ) -> Iterator[Lists]:
-        """By cosine. An item with no training pair has no meaningful vector, and no neighbours."""
-        names = self.items.ids if items is None else items
-        rows, k = self.items.rows(names), min(k, len(self.model.items))
-        if not rows.all():
-            strangers = np.array(names, object)[rows == 0]
-            raise UserError(f"The model does not know these items: {listing(strangers)}.")
-        ranker, trained = self._by_cosine, self._has_vector
-        allowed = None if allowed is None else allowed & trained
-        itself = sp.eye_array(len(trained), dtype=bool, format="csr")
-        for block in _blocks(len(rows), k):
-            own = rows[block]
-            found, scores = ranker.top_k(ranker.items[own], itself, own, k, allowed, threads)
-            found[~trained[own]] = 0
-            yield Lists(names[block], found, scores)

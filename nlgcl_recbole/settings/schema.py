@@ -346,6 +346,7 @@ class ExperimentSettings(Checked):
 class UpdateSettings(Checked):
     epochs: Whole
     learning_rate: Positive | None
+    all_new: bool
 
 
 class StudyDesign(Checked):

@@ -54,9 +54,10 @@ def train(
     Any other setting is --KEY=VALUE or --KEY VALUE, and --config_files A.yaml B.yaml reads
     settings from files. See docs/settings.md.
     """
+    run = nl.train(**arguments_of(context))
+    # Only now, so that a bad setting is refused before NumPy is imported.
     from nlgcl_recbole.reports import verdict
 
-    run = nl.train(**arguments_of(context))
     result = run.result
     print(
         f"{result['config']['model']}, preset {result['config']['preset']}, on "

@@ -16,7 +16,10 @@ PARTS = ("train", "valid", "test")
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The parts share their ids, and hold no pair twice. Unless `repeats`, no two share a pair."""
+    """The parts share their ids, and hold no pair twice. Unless `repeats`, no two share a pair.
+
+    Under the setting `keep_repeats`, they may hold a pair any number of times, as RecBole's do.
+    """
 
     train: Interactions
     valid: Interactions

@@ -18,9 +18,10 @@ from nlgcl_recbole.scoring.evaluator import Evaluation
 from nlgcl_recbole.scoring.protocol import SPARE_RANKS, questions
 from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.store.result import Arrays, Failure, FitResult
+from nlgcl_recbole.store.result import Arrays, Failure, FitResult, Metrics
 from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.isolation import isolated
+from nlgcl_recbole.workers.processes import own_gpu
 
 # Measures something more of a tested model.
 Probe = Callable[[Scorer, Split, Evaluation], Arrays]
@@ -35,6 +36,15 @@ def weights_of(trainer: BaseTrainer) -> Arrays:
 def scorer_of(trainer: BaseTrainer, split: Split, folds_in: bool = True) -> Scorer:
     scorer = trainer.scorer(folds_in)
     return scorer.widened(TrainingPairs(split.train.matrix)) if split.is_future else scorer
+
+
+def unseen_metrics(scorer: Scorer, config: RunConfig, split: Split) -> Metrics:
+    """Under `keep_repeats`, those of the test pairs that are no training pairs too."""
+    if not config.data.keep_repeats:
+        return {}
+    _, test = questions(split.pairs, split.repeats, split.is_future)
+    unseen = test._replace(target=test.target > split.train.matrix)
+    return unseen.evaluator(config.training).evaluate(scorer).metrics if unseen.target.nnz else {}
 
 
 def _validator(trainer: BaseTrainer, split: Split) -> Validator:
@@ -84,6 +94,9 @@ def fit(
 
 def attempt(config: RunConfig, split: Split, **options: Any) -> FitResult | Failure:
     """`fit`, as one trial among many: it prints nothing, and a bad setting ends only this one."""
+    # A `device` with a number outranks `gpu_id`.
+    if config.run.gpu_id == "0" and (n_gpus := torch.cuda.device_count()):
+        config = config.changed(gpu_id=own_gpu(n_gpus))
     try:
         with memory.explained(), redirect_stderr(StringIO()) as said:
             result = fit(config, split, **options)
@@ -113,6 +126,7 @@ def _tested(
         result,
         valid=validated.metrics if validated else {},
         test=tested.metrics,
+        test_unseen=unseen_metrics(scorer, config, split),
         test_seconds=time.perf_counter() - started,
         arrays={**tested.per_user, **(probe(scorer, split, tested) if probe else {})},
     )

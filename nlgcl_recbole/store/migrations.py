@@ -27,13 +27,18 @@ _UNDIGESTED |= {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_expon
 # Settings that it lacked, with the values at which it ran.
 _ADDED = {"blend": False, "repeats": False, "split_at": None}
 _ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
+_ADDED |= {"core_counts_repeats": False, "keep_repeats": False}
 _UNDIGESTED |= _ADDED
+_ADDED_TO_MODEL = {"LightGCL": {"contrast_negatives": False}, "BIGCF": {"eval_noise": False}}
 
 
 def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
     plan = Plan(**{"is_legacy": True, **stored})
     # A run's plan has every setting, and an experiment's only those that were given.
-    return replace(plan, config={**_ADDED, **plan.config}) if is_run else plan
+    if not is_run:
+        return plan
+    lacked = _ADDED | _ADDED_TO_MODEL.get(plan.config["model"], {})
+    return replace(plan, config={**lacked, **plan.config})
 
 
 def settings_of(model: SavedModel) -> dict[str, Any]:
@@ -47,12 +52,18 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
     from nlgcl_recbole.settings.properties import shared_defaults
 
     values = shared_defaults() | config.recorded()
-    return {key: value for key, value in values.items() if (key, value) not in _UNDIGESTED.items()}
+    left_out = (_UNDIGESTED | _ADDED_TO_MODEL.get(config.run.model, {})).items()
+    return {key: value for key, value in values.items() if (key, value) not in left_out}
 
 
 def trial_as_begun(config: "RunConfig") -> "RunConfig":
     """The warm-up was not derived from the data."""
     return config.changed(warm_up_step=config.training.warm_up_step)
+
+
+def data_as_begun(config: "RunConfig") -> "RunConfig":
+    """The k-core of a named set counted distinct pairs."""
+    return config.changed(core_counts_repeats=config.given.get("core_counts_repeats", False))
 
 
 def overrides_as_begun(plan: Plan) -> dict[str, Any]:

@@ -125,7 +125,8 @@ def test_an_update_loses_no_user_whom_repeats_kept_in_the_core(keep_repeats):
     taken = pairs_of(run)
     new = [(run.users[0], item) for item in run.items if (run.users[0], item) not in taken]
     table = pd.DataFrame(new, columns=["user_id", "item_id"]).assign(rating=5)
-    assert pairs_of(nl.update("r", table, show_progress=False)) == taken | set(new)
+    first = nl.update("r", table[:1], show_progress=False)
+    assert pairs_of(nl.update(first, table[1:], show_progress=False)) == taken | set(new)
 
 
 def test_work_that_release_0_2_began_on_a_named_set_keeps_its_k_core(trials_here, monkeypatch):

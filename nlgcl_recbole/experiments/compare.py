@@ -59,7 +59,7 @@ def compare(
 
 def _tuned(runner: "TrialRunner", overrides: Overrides, trials: int | None) -> spaces.Point | None:
     """The best changes to the model's settings, or `None` if there was no search."""
-    if not trials or not (space := spaces.everyday_space(resolve(*overrides))):
+    if not trials or not (space := runner.usual_space(resolve(*overrides))):
         return None
     from nlgcl_recbole.experiments.search import Search
 

@@ -9,6 +9,7 @@ from nlgcl_recbole.console import console, progress_bar
 from nlgcl_recbole.experiments.trial import Trial
 from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight
+from nlgcl_recbole.pipeline.spaces import Space, everyday_space
 from nlgcl_recbole.reports.entries import Entry
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.settings.config import RunConfig
@@ -50,6 +51,10 @@ class TrialRunner:
         shared |= {"threads": self.pool.threads, "show_progress": False, "blend": False}
         config = migrations.trial_as_begun(config) if self._is_legacy else config
         return config.changed(**self.config.data.model_dump() | shared).settled(self._statistics)
+
+    def usual_space(self, config: RunConfig) -> Space:
+        space = everyday_space(config)
+        return migrations.space_as_begun(config.run.model, space) if self._is_legacy else space
 
     def run(self, trials: Sequence[Trial]) -> list[Entry]:
         """In the order given. A stored trial is not run again, but a failed one is."""

@@ -183,7 +183,8 @@ def _trained_on(
     # Events outside the k-core are kept, since later ones may bring them in.
     is_whole = len(core) == len(events)
     known = RuledOut.of(ruled_out if is_whole else [*ruled_out, events.named()], *ids)
-    kept = None if is_whole and events.is_plain and not old.repeats else events
+    needs_repeats = old.repeats or config.data.core_counts_repeats or config.data.keep_repeats
+    kept = None if is_whole and events.is_plain and not needs_repeats else events
     return SavedModel(
         *ids, result.scorer, split.pairs, known, result.weights, old.config, result.past, kept
     )

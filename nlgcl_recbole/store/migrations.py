@@ -30,6 +30,7 @@ _ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
 _ADDED |= {"core_counts_repeats": False, "keep_repeats": False}
 _UNDIGESTED |= _ADDED
 _ADDED_TO_MODEL = {"LightGCL": {"contrast_negatives": False}, "BIGCF": {"eval_noise": False}}
+_NOT_SEARCHED = {**_ADDED_TO_MODEL, "DCCF": ("embedding_size", "n_layers", "cen_reg")}
 
 
 def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
@@ -59,6 +60,11 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
 def trial_as_begun(config: "RunConfig") -> "RunConfig":
     """The warm-up was not derived from the data."""
     return config.changed(warm_up_step=config.training.warm_up_step)
+
+
+def space_as_begun(model: str, space: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's usual search space had fewer keys, and further ones would change every draw."""
+    return {key: own for key, own in space.items() if key not in _NOT_SEARCHED.get(model, ())}
 
 
 def data_as_begun(config: "RunConfig") -> "RunConfig":

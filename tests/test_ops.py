@@ -136,16 +136,14 @@ def test_a_product_through_pygs_layer():
     agree(lambda x, w: ops.product(graph, x, w), slow, tensors, torch.double)
 
 
-@given(seeds, st.booleans())
-def test_a_graph_that_keeps_some_pairs(ops, seed, renormalise):
+@given(seeds)
+def test_a_graph_that_keeps_some_pairs(ops, seed):
     torch.manual_seed(seed)
     seen = random_seen(13, 19, 0.3, seed)
     kept, rest = torch.rand(seen.nnz) < 0.5, seen.copy()
     rest.data = kept.numpy()
     matrix = naive.adjacency(rest)
-    if not renormalise:
-        matrix = naive.adjacency(seen) * (matrix > 0)
-    graph = Graph(seen).keeping(kept, renormalise=renormalise)
+    graph = Graph(seen).keeping(kept)
     agree(lambda x: ops.product(graph, x), lambda x: matrix @ x, [torch.randn(32, 5)], torch.double)
 
 

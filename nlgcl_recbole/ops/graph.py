@@ -49,17 +49,14 @@ class Graph:
             self._derived[key] = build()
         return self._derived[key]
 
-    def keeping(self, kept: Tensor, *, renormalise: bool) -> "Graph":
-        """The graph of the pairs that `kept` marks, weighted by its own degrees or by ours."""
+    def keeping(self, kept: Tensor) -> "Graph":
+        """The graph of the pairs that `kept` marks, normalised by its own degrees."""
         mask = kept.cpu().numpy()
         items = self.indices[: self.n_pairs][mask] - self.n_users
         indptr = np.append(0, mask.cumsum())[self.indptr[: self.n_users + 1]]
         entries = np.ones(len(items), bool), items, indptr.astype(np.int32)
         weights = None if self.pair_weights is None else self.pair_weights[mask]
-        graph = Graph(sp.csr_array(entries, (self.n_users, self.n_items)), weights)
-        if not renormalise:
-            graph._normalising_degree = self._normalising_degree
-        return graph
+        return Graph(sp.csr_array(entries, (self.n_users, self.n_items)), weights)
 
     def with_item_exponent(self, exponent: float) -> "Graph":
         """Entries in proportion to `1 / (√d_u · d_i^exponent)`, with the same sum of squares."""

@@ -17,7 +17,7 @@ def chosen(count: int, odds: Tensor) -> Tensor:
 def thinned(graph: Graph, rate: float, odds: Tensor | None = None) -> Graph:
     """`⌊(1 − rate) · pairs⌋` of the pairs, mirrored and renormalised."""
     odds = torch.ones(graph.n_pairs) if odds is None else odds
-    return graph.keeping(chosen(int((1 - rate) * graph.n_pairs), odds), renormalise=True)
+    return graph.keeping(chosen(int((1 - rate) * graph.n_pairs), odds))
 
 
 def dropped_entries(graph: Graph, rate: float, like: Tensor) -> Tensor | None:

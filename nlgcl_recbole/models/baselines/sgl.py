@@ -35,7 +35,7 @@ class SGL(ContrastiveRecommender):
         padding, sizes = torch.tensor([False]), (self.n_users - 1, self.n_items - 1)
         users, items = (chosen(int(rate * n), torch.ones(n)) for n in sizes)
         gone = torch.cat([padding, users, padding, items])
-        return graph.keeping(~gone[graph.pairs(gone.device)].any(0), renormalise=True)
+        return graph.keeping(~gone[graph.pairs(gone.device)].any(0))
 
     def _view(self, graphs: list[Graph], rows: Tensor | None) -> Tensor:
         if len(graphs) == 1:

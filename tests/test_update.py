@@ -25,6 +25,7 @@ from nlgcl_recbole.data.growth import grown
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.models.registry import our_models
 from nlgcl_recbole.store.run_folder import RunFolder
+from nlgcl_recbole.training.trainer import Trainer
 
 LOG = log()
 OLD, DAY, NEXT = LOG[:8000], LOG[8000:8500], LOG[8500:]
@@ -157,6 +158,20 @@ def test_no_epochs_leave_the_weights_and_refresh_the_signals(run):
     assert np.array_equal(updated.model.weights[table][rows], run.model.weights[table][rows])
     assert updated.model.past.pairs.nnz > run.model.past.pairs.nnz
     assert np.array_equal(updated.model.scorer.weights.flat, run.model.scorer.weights.flat)
+
+
+def test_recent_pairs_are_drawn_more_often(run, monkeypatch):
+    step, drawn = Trainer.step, []
+    monkeypatch.setattr(Trainer, "step", lambda t, batch: drawn.append(batch) or step(t, batch))
+    updated = nl.update(run, DAY, **SILENT)
+    users, items = (np.concatenate([b[side] for b in drawn]) for side in ("user_id", "item_id"))
+    new = pairs_of(updated) - pairs_of(run)
+    is_new = [
+        (updated.users[u - 1], updated.items[i - 1]) in new
+        for u, i in zip(users, items, strict=True)
+    ]
+    assert len(users) == len(pairs_of(updated))
+    assert 2 * len(new) < sum(is_new) < 0.8 * len(users)
 
 
 def test_the_new_events_teach_the_blend(run):

@@ -87,7 +87,7 @@ class Past:
         pairs, n_items, weights = events.matrix, events.matrix.shape[1], events.pair_weights
         if events.times is None and not repeats:
             return cls.of_pairs(pairs, weights)
-        ages = np.zeros(len(events)) if events.times is None else _ages(events.times)
+        ages = np.zeros(len(events)) if events.times is None else ages_of(events.times)
         keys = events.users << 32 | events.items
         order = np.argsort(keys)
         ages, items, keys = ages[order], events.items[order], keys[order]
@@ -190,8 +190,8 @@ class Past:
         return History(indptr + fresh.indptr, items, entries, np.insert(weights, at, 1))
 
 
-def _ages(times: np.ndarray) -> np.ndarray:
-    """A few stray rows long after the rest do not move the present, and count as of it."""
+def ages_of(times: np.ndarray) -> np.ndarray:
+    """In windows. A few stray rows long after the rest count as of the present."""
     times = times.astype(float)
     early, late = np.quantile(times, [1 - _WINDOW, 0.99])
     ages = (times[times <= late + _STRAY * (late - early)].max() - times).clip(min=0)

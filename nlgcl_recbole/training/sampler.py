@@ -94,18 +94,25 @@ class Batches:
 
     A user who has seen every item has no negative. Such pairs shape the graph, and are left
     out of the batches. With weights, an epoch is as long as without, and holds each pair in
-    proportion to its weight.
+    proportion to its weight, times any `emphasis`.
     """
 
     def __init__(
-        self, model: GeneralGraphRecommender, train: Interactions, settings: TrainingSettings
+        self,
+        model: GeneralGraphRecommender,
+        train: Interactions,
+        settings: TrainingSettings,
+        emphasis: np.ndarray | None = None,
     ) -> None:
         self.model, self.args = model, settings.train_neg_sample_args
         self.shuffle = settings.shuffle
         self.unseen = UnseenItems(model.seen, self.args, model.device)
         has_negative = self.unseen.room[train.users] > 0
         self.keys = _placed((train.users << 32 | train.items)[has_negative], model.device)
-        self.weights = None if train.weights is None else damped(train.weights)[has_negative]
+        weights = emphasis
+        if train.weights is not None:
+            weights = damped(train.weights) * (1 if emphasis is None else emphasis)
+        self.weights = None if weights is None else weights[has_negative]
         if not len(self.keys):
             raise UserError("Every user has seen every item, so there is nothing to learn.")
         self.pairs_per_batch = max(1, settings.train_batch_size // self.args.sample_num)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import islice
 
+import numpy as np
 import scipy.sparse as sp
 import torch
 from recbole.data.interaction import Interaction
@@ -32,6 +33,8 @@ _STEPS_A_READING = 16
 
 class Trainer(BaseTrainer):
     model: GeneralGraphRecommender
+    # How much to favour each training pair in the batches.
+    emphasis: np.ndarray | None = None
 
     def __init__(
         self,
@@ -82,7 +85,7 @@ class Trainer(BaseTrainer):
         after_epoch: Callable[[], None] | None = None,
     ) -> None:
         model, settings = self.model, self.settings
-        batches = Batches(model, self.train, settings)
+        batches = Batches(model, self.train, settings, self.emphasis)
         # After each of its own operations torch's pool spins, and takes cores from our kernels.
         is_alone = model.backend == "numba" and not model.is_dense
         with (

@@ -68,6 +68,8 @@ def test_a_row_that_departs_from_its_authors_says_so():
         assert words in described(resolve({"model": model, "preset": "paper"}))
     narrow = resolve({"model": "DCCF", "preset": "paper", "embedding_size": 32})
     assert described(narrow) == "follows the published DCCF."
+    noisy = resolve({"model": "BIGCF", "preset": "paper", "eval_noise": True})
+    assert described(noisy) == "follows the published BIGCF."
 
 
 def test_every_format_has_stars_and_captions_and_the_appendix_repeats_the_table(trials_here):

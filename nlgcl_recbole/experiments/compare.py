@@ -65,7 +65,7 @@ def _tuned(
     runner: "TrialRunner", label: str, overrides: Overrides, trials: int | None
 ) -> tuple[spaces.Point, int]:
     """The best changes to the model's settings, and the number of trials that it took."""
-    if not trials or not (space := spaces.everyday_space(resolve(*overrides))):
+    if not trials or not (space := runner.usual_space(resolve(*overrides))):
         return {}, 0
     from nlgcl_recbole.experiments.search import Search
 

@@ -71,6 +71,6 @@ def described(config: RunConfig) -> str:
     model = f"the published {spec.family}" if spec.is_ours else "its library's defaults"
     said = f"differs from {model} by {', '.join(found)}." if found else f"follows {model}."
     authors = _AUTHORS.get(spec.family)
-    if authors and any(values.get(key) != value for key, value in authors.settings.items()):
-        return f"{said if found else f'follows {model}, with one exception.'} {authors.remark}"
+    if authors and any(values[key] != value for key, value in authors.settings.items()):
+        return f"{said} {authors.remark}"
     return said

@@ -124,7 +124,7 @@ def test_the_data_the_graph_and_the_start_are_prepared_once(trials_here, monkeyp
     found = nl.tune(clicks(), **space("cl_temp choice [0.1,0.2,0.3,0.4]"), **QUICK)
     # Once for the search, and once more for the winner's own run.
     assert calls == ["_load_data", *["__init__", "_smooth_rows"] * 2]
-    alone = nl.train(clicks(), cl_temp=0.4, **QUICK).result["valid"]["ndcg@10"]
+    alone = nl.train(clicks(), cl_temp=0.4, blend=False, **QUICK).result["valid"]["ndcg@10"]
     assert found.trials[SCORE][3] == alone
 
 

@@ -81,8 +81,8 @@ def test_an_epoch_holds_each_pair_in_proportion_to_its_weight():
     config, split = prepared(plays(), weight_col="plays", split="random")
     trainer = build_trainer(config, train := split.train)
     batches, counts = Batches(trainer.model, train, config.training), np.zeros(train.matrix.shape)
-    for batch in (batch for epoch in range(40) for batch in batches.epoch(0, epoch)):
-        np.add.at(counts, (batch["user_id"], batch["item_id"]), 1 / 40)
+    for batch in (batch for epoch in range(100) for batch in batches.epoch(0, epoch)):
+        np.add.at(counts, (batch["user_id"], batch["item_id"]), 1 / 100)
     weights = damped(train.weights)
     np.testing.assert_allclose(counts[train.users, train.items], weights / weights.mean(), atol=0.2)
     assert np.array_equal(trainer.model.graph.pair_weights, train.pair_weights)

@@ -41,8 +41,9 @@ def isolated(config: RunConfig, seed: int | None = None) -> Iterator[None]:
         # whatever it is told, so there the `torch` back end would be slower for nothing.
         is_mendable = (on_gpu and run.backend != "torch") or not config.spec.is_ours
         if is_mendable and run.reproducibility and not torch.are_deterministic_algorithms_enabled():
-            torch.use_deterministic_algorithms(True, warn_only=True)
-            stack.callback(torch.use_deterministic_algorithms, False)
+            # `use_deterministic_algorithms` does the same, after seconds of importing a compiler.
+            torch.set_deterministic_debug_mode("warn")
+            stack.callback(torch.set_deterministic_debug_mode, "default")
             # It would also fill every new array, which only helps to find bugs.
             fills = torch.utils.deterministic, "fill_uninitialized_memory"
             stack.callback(setattr, *fills, getattr(*fills))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain, repeat
 
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TrainingSettings, sign_of
@@ -55,7 +56,7 @@ class DivergenceGuard:
     def check(self, step: int, parts: Sequence[float]) -> None:
         loss = sum(parts)
         if self.first is None:
-            for part, weight in zip(parts, self.weights, strict=True):
+            for part, weight in zip(parts, chain(self.weights, repeat("the loss")), strict=False):
                 if not math.isfinite(part):
                     raise UserError(
                         f"Training diverged at once: the first loss is {loss}. Check {weight}."

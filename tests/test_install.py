@@ -72,7 +72,7 @@ def test_the_readmes_walk_through_runs_from_the_wheel(installed):
     lists, clicks = pd.read_csv("recommendations.csv"), pd.read_csv("examples/clicks.csv")
     assert list(lists) == ["user_id", "item_id", "rank", "score"]
     assert len(lists) == 10 * clicks["user_id"].nunique() and lists.merge(clicks).empty
-    assert re.search(r"new1,tea-\d+,1,", "".join(printed))
+    assert re.search(r"new2,book-\d+,1,", "".join(printed))
     assert "u17" in printed[-1]
 
 

@@ -80,6 +80,7 @@ def train(
             "those out."
         )
     lines = verdict.lost_to(result["test"], references, result["config"]["valid_metric"])
+    lines += verdict.still_climbing(result["history"], result["config"]["valid_metric"])
     lines += verdict.mostly_popular(result.get("blend"))
     for line in lines + verdict.new_users(result.get("test_new_users", {})):
         print(line)

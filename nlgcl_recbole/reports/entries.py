@@ -13,6 +13,7 @@ import pandas as pd
 
 from nlgcl_recbole.reports.differences import FAST_WAS_TUNED
 from nlgcl_recbole.reports.tables import BEST, RUNNER_UP, Cell, Table
+from nlgcl_recbole.reports.verdict import still_climbing
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.schema import RANKING_METRICS, sign_of
@@ -178,6 +179,7 @@ class Runs:
             said.append(f"cut short by the limit of {limit:g} s a run.")
         if any(map(self._is_near_chance, self.ended.get(name, ()))):
             said.append("ended near chance. A slow starter needs a larger --stopping_step.")
-        said += [line for entry in runs if not entry.error for line in entry.result.remarks]
+        for result in (entry.result for entry in runs if not entry.error):
+            said += [*still_climbing(result.history, self.training.valid_metric), *result.remarks]
         said += filter(None, [properties.ours("defects").get(runs[0].config.spec.name)])
         return list(dict.fromkeys(said))

@@ -30,6 +30,7 @@ def run_report(result: FitResult, data: DataSummary, whose: str, test_with_valid
     ]
     lead += verdict.lost_to(result.test, result.references, config["valid_metric"])
     lead += verdict.mostly_popular(result.blend) + verdict.new_users(result.test_new_users)
+    lead += verdict.still_climbing(result.history, config["valid_metric"])
     others = {"Model alone": result.test_model_alone} if result.blend else {}
     others |= {verdict.REFERENCE_TITLES[n].capitalize(): m for n, m in result.references.items()}
     columns = {"Valid": result.valid, "Test": result.test, **others}

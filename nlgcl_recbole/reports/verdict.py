@@ -1,15 +1,17 @@
 """What is said in words of a run's metrics, on a terminal and in its report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from nlgcl_recbole.settings.schema import sign_of
-from nlgcl_recbole.store.result import BlendSummary, Metrics, Update
+from nlgcl_recbole.store.result import BlendSummary, Epoch, Metrics, Update
 
 REFERENCE_TITLES = {
     "popularity": "popularity",
     "trending": "trending",
     "item_filter": "item filter",
 }
+# A smaller fall of the validation score, as a share of its best, may be noise.
+_DIP = 0.05
 
 
 def lost_to(
@@ -22,6 +24,20 @@ def lost_to(
         f"{theirs[name]:.4f} against {ours[name]:.4f}."
         for reference, theirs in references.items()
         if sign_of(name) * (theirs[name] - ours[name]) > 0
+    ]
+
+
+def still_climbing(history: Sequence[Epoch], metric: str) -> list[str]:
+    """Where validation fell well below its best, and then rose twice or more up to the end."""
+    scores = [sign_of(metric) * row["valid"] for row in history if row["valid"] is not None]
+    since_best = scores[scores.index(max(scores)) :] if scores else [0.0]
+    trough, *rise = since_best[since_best.index(min(since_best)) :]
+    is_deep = since_best[0] - trough > _DIP * abs(since_best[0])
+    if not (is_deep and len(rise) > 1 and rise[-1] > max(rise[:-1]) > trough):
+        return []
+    return [
+        "Training stopped while validation was still climbing out of a dip, so the model may be "
+        "far from its best. Raise --stopping_step, and any limit on epochs or time."
     ]
 
 

@@ -229,7 +229,11 @@ def test_tables_may_overlap_and_hold_their_weights_in_any_precision():
     table = LOG.assign(plays=LOG.index / 7 + 1)
     run = nl.train(table[:8000], weight_col="plays", **TIMED | {"epochs": 1, "refit": False})
     days = [table[7000:8600].astype({"plays": "float32"}), table[7500:]]
-    assert len(nl.update(run, days, **SILENT).model.events) == len(table)
+    Path("days").mkdir()
+    for number, day in enumerate(days):
+        day.to_parquet(f"days/{number}.parquet", index=False)
+    for data in (days, "days"):
+        assert len(nl.update(run, data, **SILENT).model.events) == len(table)
 
 
 def test_with_no_times_a_row_like_a_held_one_counts_only_if_it_is_said_to_be_new(capsys):

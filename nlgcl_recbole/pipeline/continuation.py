@@ -1,8 +1,10 @@
 """One update: read the new events, judge the old model on them, and train on."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +17,7 @@ from nlgcl_recbole.data.interactions import Interactions, first_of_each_pair
 from nlgcl_recbole.data.loading import load
 from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.data.readers.rows import LoadReport
-from nlgcl_recbole.data.readers.sources import table_sources
+from nlgcl_recbole.data.readers.sources import TableSource, files_in, table_sources
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.pipeline.blending import served
@@ -108,8 +110,7 @@ def _read(
     }
     settings, counts = settings.model_copy(update=changes), run.model.repeats or not held.is_plain
     hint = ". If they are further events, add --all_new" * (counts and held.times is None)
-    # One table at a time, since they may overlap too.
-    for one in table_sources(source.tables[0]):
+    for one in _tables(source):
         table, _, read, _ = load(Source(source.name, [[one]]), settings, reading)
         report.add(read)
         if held.times is not None and len(table) and read.has_dates != report.has_dates:
@@ -124,6 +125,15 @@ def _read(
     console.print("\n".join(report.lines()))
     events = replace(events, is_repeat=~first_of_each_pair(events.users, events.items))
     return events, events[len(held) :], report
+
+
+def _tables(source: Source) -> Iterator[TableSource]:
+    """One at a time, since they may overlap too. A folder whose names hold a column stays whole."""
+    for one in table_sources(source.tables[0]):
+        if isinstance(one, Path) and one.is_dir() and not any(one.rglob("*=*")):
+            yield from files_in(one) or [one]
+        else:
+            yield one
 
 
 def _last_time(events: Interactions, has_dates: bool) -> str | None:

@@ -15,6 +15,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
@@ -385,3 +386,24 @@ def test_the_docs_service_swaps_in_the_docs_nightly_update(trained):
             server.kill()
     assert job.returncode == 0
     assert [source for source, _ in groupby(sources)] == ["popular", "model"]
+
+
+def test_an_own_models_rows_for_each_item_outlast_an_update():
+    class Biased(nl.NLGCL):
+        def setup(self):
+            super().setup()
+            self.bias = torch.nn.Parameter(torch.zeros(self.n_items))
+
+        def calculate_loss(self, interaction):
+            ranking, *rest = super().calculate_loss(interaction)
+            return ranking - self.bias[interaction[self.ITEM_ID]].mean(), *rest
+
+    run = nl.train(clicks(), model=Biased, **QUICK)
+    old, new = run.model.weights["bias"], nl.update(run, NEWCOMER, model=Biased, epochs=0)
+    assert old.any() and np.array_equal(new.model.weights["bias"], [*old, 0])
+
+
+def test_a_k_core_that_counts_repeats_counts_those_of_an_update():
+    run = nl.train(clicks(), min_interactions=3, core_counts_repeats=True, **QUICK)
+    thrice = pd.DataFrame({"user_id": "new", "item_id": ["i0"] * 3})
+    assert ("new", "i0") in pairs_of(nl.update(run, thrice, **SILENT))

@@ -108,7 +108,7 @@ def _read(
         "split": "random" if held.times is None else "future",
         "eval_args": settings.eval_args.model_copy(update={"order": "RO"}),
     }
-    settings, counts = settings.model_copy(update=changes), run.model.repeats or not held.is_plain
+    settings, counts = settings.model_copy(update=changes), _counts_rows(held, settings)
     hint = ". If they are further events, add --all_new" * (counts and held.times is None)
     for one in _tables(source):
         table, _, read, _ = load(Source(source.name, [[one]]), settings, reading)
@@ -125,6 +125,12 @@ def _read(
     console.print("\n".join(report.lines()))
     events = replace(events, is_repeat=~first_of_each_pair(events.users, events.items))
     return events, events[len(held) :], report
+
+
+def _counts_rows(events: Interactions, settings: DataSettings) -> bool:
+    """Whether a further row of a pair changes anything."""
+    counted = settings.repeats, settings.core_counts_repeats, settings.keep_repeats
+    return any(counted) or not events.is_plain
 
 
 def _tables(source: Source) -> Iterator[TableSource]:
@@ -193,8 +199,7 @@ def _trained_on(
     # Events outside the k-core are kept, since later ones may bring them in.
     is_whole = len(core) == len(events)
     known = RuledOut.of(ruled_out if is_whole else [*ruled_out, events.named()], *ids)
-    needs_repeats = old.repeats or config.data.core_counts_repeats or config.data.keep_repeats
-    kept = None if is_whole and events.is_plain and not needs_repeats else events
+    kept = events if not is_whole or _counts_rows(events, config.data) else None
     return SavedModel(
         *ids, result.scorer, split.pairs, known, result.weights, old.config, result.past, kept
     )

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.scoring.past import ages_of
 from nlgcl_recbole.scoring.scorer import TrainingPairs
 from nlgcl_recbole.training.base import BaseTrainer
@@ -23,7 +24,18 @@ def warm_start(
     assert isinstance(trainer, Trainer)
     state, before, pairs = trainer.model.state_dict(), TrainingPairs(learnt), trainer.trained.matrix
     # A buffer with an entry for each node no longer fits, and the model derives it again.
-    state |= {k: torch.tensor(w) for k, w in weights.items() if w.shape == state[k].shape}
+    state |= {
+        k: torch.tensor(w) for k, w in weights.items() if k in state and w.shape == state[k].shape
+    }
+    growths = [(len(weights[name]), len(state[name])) for name in _TABLES]
+    for name, _ in trainer.model.named_parameters():
+        if name in weights and (old := weights[name]).shape != (shape := state[name].shape):
+            if old.shape[1:] != shape[1:] or (len(old), shape[0]) not in growths:
+                raise UserError(
+                    f"The model's {name} had the shape {old.shape} and now has {tuple(shape)}. "
+                    "Only a row for each user, or for each item, can grow, so train again."
+                )
+            state[name][: len(old)] = torch.tensor(old)
     known = np.flatnonzero(before.has_user), np.flatnonzero(before.has_item)
     tables = [np.zeros(state[name].shape, np.float32) for name in _TABLES]
     for name, table, rows in zip(_TABLES, tables, known, strict=True):

@@ -65,13 +65,13 @@ def _core_rows(bounded: list[tuple[np.ndarray, Any]], n_rows: int) -> np.ndarray
     return is_kept
 
 
-def _core_counts_rows(config: Any) -> bool:
+def core_counts_rows(config: Any) -> bool:
     return bool(config["core_counts_repeats"] or config["keep_repeats"])
 
 
 def within_core(events: Interactions, settings: DataSettings) -> Interactions:
     """The events, repeats included, whose user and item the k-core keeps."""
-    pairs = events if _core_counts_rows(vars(settings)) else events.distinct()
+    pairs = events if core_counts_rows(vars(settings)) else events.distinct()
     sides = (pairs.users, pairs.items), (getattr(settings, key) for key in K_CORE_KEYS)
     bounded = [
         (ids, Dataset._parse_intervals_str(None, b)) for ids, b in zip(*sides, strict=True) if b
@@ -118,7 +118,7 @@ class PairDataset(Dataset):
     def _filter_by_inter_num(self) -> None:
         """Unless the k-core counts repeats, they go before it."""
         steps = [self._drop_repeats, self._keep_core]
-        for step in reversed(steps) if _core_counts_rows(self.config) else steps:
+        for step in reversed(steps) if core_counts_rows(self.config) else steps:
             step()
 
     def _drop_repeats(self) -> None:
@@ -226,7 +226,7 @@ def split_interactions(
     if not settings.repeats:
         # An update takes the k-core again, and needs the repeats that it counted.
         has_counted = (
-            _core_counts_rows(vars(settings)) and len(interactions) > interactions.matrix.nnz
+            core_counts_rows(vars(settings)) and len(interactions) > interactions.matrix.nnz
         )
         is_logged = has_counted or not interactions.is_plain
         return Split(train, valid, test, log=interactions if is_logged else None)

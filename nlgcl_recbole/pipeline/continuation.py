@@ -11,7 +11,7 @@ import pandas as pd
 
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data.catalogue import Source
-from nlgcl_recbole.data.dataset import REPEATED, within_core
+from nlgcl_recbole.data.dataset import REPEATED, core_counts_rows, within_core
 from nlgcl_recbole.data.growth import grown
 from nlgcl_recbole.data.interactions import Interactions, first_of_each_pair
 from nlgcl_recbole.data.loading import load
@@ -129,8 +129,7 @@ def _read(
 
 def _counts_rows(events: Interactions, settings: DataSettings) -> bool:
     """Whether a further row of a pair changes anything."""
-    counted = settings.repeats, settings.core_counts_repeats, settings.keep_repeats
-    return any(counted) or not events.is_plain
+    return settings.repeats or core_counts_rows(vars(settings)) or not events.is_plain
 
 
 def _tables(source: Source) -> Iterator[TableSource]:

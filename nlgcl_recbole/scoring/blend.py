@@ -106,9 +106,9 @@ class BlendScorer(VectorScorer):
     def tastes(self, history: History, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each user's weighted means of their items' `directions`, and of their `vogue`."""
         taste = history.mean(self.directions, (shares * self.weights.history).sum(1))
-        return taste, history.mean(self.past.vogue, shares[:, 1]) if self.past.is_timed else taste[
-            :, :0
-        ]
+        if not self.past.is_timed:
+            return taste, taste[:, :0]
+        return taste, history.mean(self.past.vogue, shares[:, 1])
 
     def query(self, vectors: np.ndarray, taste: np.ndarray, vogue: np.ndarray) -> np.ndarray:
         """The users' side of the dot product, from their vectors and their `tastes`."""

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -150,30 +150,39 @@ class RunFolder(Folder):
 
     def finish(self, model: SavedModel, result: Mapping[str, Any], report: str) -> None:
         keeps_held_out = bool(result.get("refit")) and self._next_held_out.exists()
-        paths = self.model, *[self.held_out] * keeps_held_out, self.result, self.report
-        with files.replacing_all(*paths) as (model_file, *held_out_file, result_file, report_file):
-            report_file.write_text(report, "utf-8")
-            files.save_arrays(model_file, *model.to_arrays())
-            if keeps_held_out:
-                shutil.copyfile(self._next_held_out, *held_out_file)
-            result_file.write_text(json.dumps(result, indent=2) + "\n")
-            self.mark()
-        for file in (*[self.held_out] * (not keeps_held_out), self.checkpoint, self._next_held_out):
-            file.unlink(missing_ok=True)
+        copy = (lambda file: shutil.copyfile(self._next_held_out, file)) if keeps_held_out else None
+        self._replace_run(*model.to_arrays(), result, report, copy)
 
     def write_updated(
         self, model: SavedModel, held_out: SavedModel | None, result: Mapping[str, Any], report: str
     ) -> None:
         """The model's file holds the result too, so one rename moves readers to the new run."""
-        paths = *[self.held_out] * bool(held_out), self.model, self.result, self.report
-        with files.replacing_all(*paths, may_mix=True) as partials:
-            *held_out_file, model_file, result_file, report_file = partials
-            if held_out:
-                files.save_arrays(held_out_file[0], *held_out.to_arrays())
-            arrays, metadata = model.to_arrays()
-            files.save_arrays(model_file, arrays, metadata | {"result": result})
-            result_file.write_text(json.dumps(result, indent=2) + "\n")
-            report_file.write_text(report, "utf-8")
+        arrays, metadata = model.to_arrays()
+        save = (lambda file: files.save_arrays(file, *held_out.to_arrays())) if held_out else None
+        self._replace_run(arrays, metadata | {"result": result}, result, report, save, may_mix=True)
+
+    def _replace_run(
+        self,
+        arrays: Arrays,
+        metadata: Mapping[str, Any],
+        result: Mapping[str, Any],
+        report: str,
+        write_held_out: Callable[[Path], object] | None,
+        may_mix: bool = False,
+    ) -> None:
+        paths = [self.model, self.result, self.report]
+        if write_held_out:
+            # Where old and new files may mix, it must be there before the model that needs it.
+            paths.insert(0 if may_mix else 1, self.held_out)
+        with files.replacing_all(*paths, may_mix=may_mix) as partials:
+            partial_of = dict(zip(paths, partials, strict=True))
+            partial_of[self.report].write_text(report, "utf-8")
+            files.save_arrays(partial_of[self.model], arrays, metadata)
+            if write_held_out:
+                write_held_out(partial_of[self.held_out])
+            partial_of[self.result].write_text(json.dumps(result, indent=2) + "\n")
             self.mark()
-        for file in (*[self.held_out] * (not held_out), self.checkpoint, self._next_held_out):
+        if not write_held_out:
+            self.held_out.unlink(missing_ok=True)
+        for file in (self.checkpoint, self._next_held_out):
             file.unlink(missing_ok=True)

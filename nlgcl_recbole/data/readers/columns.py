@@ -140,6 +140,14 @@ def require(table: Table, role: str, settings: TableSettings) -> int:
     raise UserError(" ".join([f"{table.name} has no {lack}. It has {listing(header)}.", *advice]))
 
 
+def require_ids(table: Table, settings: TableSettings) -> dict[str, int]:
+    """The `user` and `item` columns."""
+    places = {role: require(table, role, settings) for role in ("user", "item")}
+    if places["user"] == places["item"]:
+        raise UserError(f"{table.name}: --user_col and --item_col name the same column.")
+    return places
+
+
 def refuse_session_for_person(table: Table, roles: Mapping[str, int]) -> None:
     user, kinds = table.header[roles["user"]], ("not_a_person", "item", "rating", "label", "clock")
     unknown = [

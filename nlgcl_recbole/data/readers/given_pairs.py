@@ -13,7 +13,6 @@ from nlgcl_recbole.data.readers.formats import Opener, reading
 from nlgcl_recbole.data.readers.rows import joined
 from nlgcl_recbole.data.readers.sources import TableSource, refuse_unused_sheet
 from nlgcl_recbole.data.readers.tables import Stack, Table
-from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.settings.schema import TableSettings
 
 _IDS = ("user", "item")
@@ -39,9 +38,7 @@ def _few_ids(cells: list[object]) -> pd.Categorical:
 def _ids(table: Table, settings: TableSettings) -> pd.DataFrame:
     # A stack has the columns that the names of folders hold, too.
     stack = Stack([table])
-    places = {role: columns.require(stack, role, settings) for role in _IDS}
-    if places["user"] == places["item"]:
-        raise UserError(f"{table.name}: --user_col and --item_col name the same column.")
+    places = columns.require_ids(stack, settings)
     is_in_memory = type(table) is Table and not table.partition
     with reading(table.name):
         if is_in_memory and all(type(c) is list and len(c) <= _FEW for c in table.columns):

@@ -138,9 +138,7 @@ def joined(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _roles(table: Table, settings: TableSettings, request: Request) -> dict[str, int]:
-    roles = {role: columns.require(table, role, settings) for role in _IDS}
-    if roles["user"] == roles["item"]:
-        raise UserError(f"{table.name}: --user_col and --item_col name the same column.")
+    roles = columns.require_ids(table, settings)
     if request.rating or settings.insists_on("min_rating"):
         roles["rating"] = columns.require(table, "rating", settings)
     taken = list(roles.values())

@@ -4,6 +4,7 @@ import sys
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import torch
 from recbole.data.interaction import Interaction
 from torch.testing import assert_close
@@ -11,7 +12,7 @@ from torch.testing import assert_close
 import naive
 import naive_baselines
 import nlgcl_recbole as nl
-from helpers import clicks, needs_gnn, prepared
+from helpers import QUICK, clicks, needs_gnn, prepared
 from nlgcl_recbole.models.baselines.k_means import k_means
 from nlgcl_recbole.models.registry import our_models, resolve
 from nlgcl_recbole.pipeline.factory import build_trainer
@@ -145,6 +146,7 @@ def test_the_noisy_models_equal_recbole_gnns(name, extra):
     assert_like_upstream(*beside_upstream("recbole_gnn", name, "torch", extra, reg_weight=0.3))
 
 
+@pytest.mark.parametrize("has_parts", [False, True])
 @backends
 @pytest.mark.parametrize(
     ("name", "settings"),
@@ -159,19 +161,67 @@ def test_the_noisy_models_equal_recbole_gnns(name, extra):
         ("BIGCF", {"reg_weight": 0.3, "n_intents": 5}),
     ],
 )
-def test_the_other_models_follow_their_equations(backend, name, settings):
+def test_the_other_models_follow_their_equations(backend, name, settings, has_parts):
     # numba's noise is its own, and has its own twin.
     quiet = {"eps": 0} if "SimGCL" in name and backend == "numba" else {}
-    model, batch = built(name, backend=backend, **settings | quiet)
+    parts = {"item_exponent": 0.25, "cl_focus": 0.8, "fitted_mix": True} if has_parts else {}
+    parts = {key: value for key, value in parts.items() if key in our_models()[name].keys}
+    model, batch = built(name, backend=backend, **settings | quiet | parts)
     model.double().train(name != "IMPGCN")
     nodes, weights = model.batch(batch, compact=False)[1:], list(model.parameters())
     torch.manual_seed(1)
     ours = total(model, batch)
     torch.manual_seed(1)
     twin = getattr(naive_baselines, name)
-    loss, final = twin(model, naive.adjacency(model.seen), torch.cat(model.tables), *nodes)
+    adjacency = naive.adjacency(model.seen, model.settings.item_exponent)
+    loss, final = twin(model, adjacency, torch.cat(model.tables), *nodes)
     assert_same(ours, weights, loss, weights, 1e-9)
     assert_close(torch.cat(model.vectors()), final)
+
+
+@pytest.mark.parametrize("name", our_models())
+def test_a_mix_of_zeros_is_the_published_model_and_any_other_changes_no_loss(name):
+    (plain, batch), (mixed, _) = (built(name, fitted_mix=on) for on in (False, True))
+    assert_close(mixed.vectors(), plain.vectors())
+    mixed.layer_mix.normal_()
+    assert not torch.allclose(mixed.vectors()[1], plain.vectors()[1])
+    losses = []
+    for model in (plain, mixed):
+        torch.manual_seed(1)
+        losses.append(total(model, batch))
+    assert torch.equal(*losses)
+
+
+def test_a_subclass_with_its_own_readout_is_mixed_and_validated_by_that():
+    class First(our_models()["LightGCN"].load()):
+        def readout(self):
+            return torch.cat(self.tables)
+
+    model, _ = built(First, fitted_mix=True)
+    assert_close(model.vectors(), model.tables)
+    result = nl.train(clicks(), model=First, blend=False, **QUICK).result
+    assert result["valid"]["ndcg@10"] == pytest.approx(
+        max(row["valid"] for row in result["history"])
+    )
+
+
+@pytest.mark.parametrize("name", ["SGL", "NCL"])
+def test_the_focus_is_a_mean_weighted_by_each_pairs_score(name):
+    plain, batch = built(name, warm_up_step=0, item_exponent=0.3)
+    plain.begin_epoch(0)
+    scores = plain.predict(batch)
+    shares = (0.8 * (scores - scores.mean()) / scores.std(correction=0)).sigmoid()
+    singly = torch.stack([sum(plain.calculate_loss(batch[[n]])[2:]) for n in range(len(batch))])
+    plain.settings = plain.settings.model_copy(update={"cl_focus": 0.8})
+    assert_close(sum(plain.calculate_loss(batch)[2:]), singly @ shares / shares.mean())
+
+
+def test_a_thinned_graph_keeps_the_item_exponent():
+    model, _ = built("SGL", item_exponent=0.2)
+    model.begin_epoch(0)
+    view = dense(model.views[0][0])
+    kept = sp.csr_array(view[: model.n_users, model.n_users :].numpy() > 0)
+    assert_close(view, naive.adjacency(kept, 0.2).float())
 
 
 def test_groups_have_no_effect_below_three_layers():
@@ -267,7 +317,7 @@ def test_bigcf_can_evaluate_with_noise_of_its_intents_size():
     centre = torch.cat(plain.vectors())
     noise = (torch.cat(noisy.vectors()) - centre) / plain.intents(centre, plain.n_users)
     assert noise.std().item() == pytest.approx(1, abs=0.1)
-    assert torch.equal(noisy.readout(), torch.cat(noisy.vectors()))
+    assert torch.equal(torch.cat(noisy.forward()), torch.cat(noisy.vectors()))
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,8 @@ class GeneralGraphRecommender(GeneralRecommender):
         self.graph = shared or Graph(self.seen, self.interactions.pair_weights)
         self.is_graph_shared = bool(shared)
         # What `propagate` runs over. The start and fold-in use `plain_graph`.
-        self.weighted_graph = self.graph
+        exponent = getattr(self.settings, "item_exponent", 0.5)
+        self.weighted_graph = self.graph.with_item_exponent(exponent)
         self.backend = backend_name(config["backend"], self.device)
         self.threads, self.seed = config["threads"] or torch.get_num_threads(), config["seed"]
         self.ops = load_backend(self.backend, self.device, self.threads, width)
@@ -143,10 +144,7 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def passed_to_users(self) -> Tensor | None:
         """The items' rows `X` for which `Â X` is most of the users' `Z`, where they are known."""
-        if type(self).readout is not GeneralGraphRecommender.readout:
-            return None
-        layers = self.propagate().layers
-        return torch.stack([layer[self.n_users :] for layer in layers[:-1]]).sum(0) / len(layers)
+        return None
 
     def forward(self) -> tuple[Tensor, Tensor]:
         """The users' and the items' final vectors."""

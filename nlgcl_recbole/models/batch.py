@@ -51,6 +51,13 @@ def tally(ids: Tensor, n_rows: int, most: int) -> tuple[Tensor, Tensor]:
     return present, counts.index_select(0, present)
 
 
+def focused(scores: Tensor, focus: float) -> Tensor:
+    """Each pair's share of a mean, in which the pairs that the model finds unlikely count less."""
+    spread = scores.std(correction=0).clamp(min=1e-12)
+    weights = (focus * (scores - scores.mean()) / spread).sigmoid()
+    return weights / weights.sum()
+
+
 def draw(pool: Tensor, n_anchors: int, n_candidates: int, anchors_per_draw: int) -> Tensor:
     """Uniform draws from `pool`, with replacement: a row for each run of anchors."""
     runs = -(-n_anchors // anchors_per_draw)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.models.batch import Batch, draw, tally
+from nlgcl_recbole.models.batch import Batch, draw, focused, tally
 from nlgcl_recbole.ops import devices
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Ops, Positives, Softmax
@@ -124,10 +124,7 @@ class Sampled(ContrastForm):
     draws = True
 
     def pair_shares(self, scores: Tensor) -> Tensor:
-        """With `nl_focus`, pairs that the model finds unlikely count less."""
-        spread = scores.std(correction=0).clamp(min=1e-12)
-        weights = (self.settings.nl_focus * (scores - scores.mean()) / spread).sigmoid()
-        return weights / weights.sum()
+        return focused(scores, self.settings.nl_focus)
 
     def candidates(self, pool: Tensor, n_anchors: int) -> tuple[Tensor, None]:
         settings = self.settings

@@ -1,13 +1,15 @@
-"""LightGCN's propagation with the two parts that `fast` adds: `item_exponent` and `fitted_mix`.
+"""The two parts that `fast` adds to any model: `item_exponent` and `fitted_mix`.
 
 `docs/method.md` has the objective of the mix's fit to validation pairs.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from recbole.config import Config
+from recbole.data.dataset import Dataset
 from torch import Tensor
 
 from nlgcl_recbole.models.base import GeneralGraphRecommender, Judge
@@ -27,13 +29,16 @@ _NOISE = 0.01
 
 
 class Layers:
-    """`Z_v = mean_l exp(mix[side(v), l] · features[v, l]) E_vˡ`. A mix of zeros gives the mean.
+    """`Z_v = share · Σ_l exp(mix[side(v), l] · features[v, l]) E_vˡ`, by default their mean.
 
     The features are centred on each side's mean over pairs, so a mix outlasts more training.
     """
 
-    def __init__(self, layers: Sequence[Tensor], degree: Tensor, n_users: int) -> None:
+    def __init__(
+        self, layers: Sequence[Tensor], degree: Tensor, n_users: int, share: float | None = None
+    ) -> None:
         self.layers, self.degree, self.n_users = layers, degree, n_users
+        self.share = share or 1 / len(layers)
         lengths = torch.stack([layer.norm(dim=1) for layer in layers], 1).clamp(min=1e-12)
         degrees = degree.clamp(min=1)[:, None].expand_as(lengths)
         logs = torch.stack([lengths, degrees], 2).log()
@@ -51,7 +56,7 @@ class Layers:
         """`[nodes, layers]`."""
         sides = zip(self.sides(self.features), mix, strict=True)
         exponents = torch.cat([(features * own).sum(2) for features, own in sides])
-        return exponents.exp() / len(self.layers)
+        return exponents.exp() * self.share
 
     def mixed(self, mix: Tensor) -> Tensor:
         weights = self.weights(mix)
@@ -116,32 +121,49 @@ def _shortlists(layers: Layers, ranking: Evaluation) -> Shortlists | None:
     return Shortlists(layers, users, items, torch.from_numpy(wanted).to(like))
 
 
-def fitted_mix(layers: Layers, mix: Tensor, judge: Judge) -> tuple[Tensor, Evaluation]:
+def fitted_mix(
+    layers: Layers, mix: Tensor, judge: Callable[[Tensor], Evaluation]
+) -> tuple[Tensor, Evaluation]:
     """A mix that starts from `mix` and validates about as well or better, with its evaluation."""
-    before = judge(*layers.sides(layers.mixed(mix)))
+    before = judge(layers.mixed(mix))
     if shortlists := _shortlists(layers, before):
         proposed = shortlists.improved(mix)
         # The shortlists cannot show an item that rises from outside them; a full ranking does.
         for tried in (proposed, mix.lerp(proposed, 0.3)):
             if not tried.isfinite().all():
                 break
-            after = judge(*layers.sides(layers.mixed(tried)))
+            after = judge(layers.mixed(tried))
             if after.merit - before.merit >= -_NOISE * abs(before.merit):
                 return tried, after
     return mix, before
 
 
+class Summands(NamedTuple):
+    """`Z = share · Σ layers`."""
+
+    layers: Sequence[Tensor]
+    share: float = 1.0
+
+    @property
+    def total(self) -> Tensor:
+        total = sum(self.layers[1:], self.layers[0])
+        return total if self.share == 1 else total * self.share
+
+
 class LayerMixRecommender(GeneralGraphRecommender):
-    """The loss scores with the layers' mean. The mix changes only the vectors that are served."""
+    """The loss scores with `readout`. The mix reweighs its summands in the vectors that are served.
+
+    A subclass with a `readout` of its own, and no `summands`, has that as its only layer.
+    """
 
     layer_mix: Tensor
     item_exponent: Tensor
 
-    def setup(self) -> None:
-        self.weighted_graph = self.graph.with_item_exponent(self.settings.item_exponent)
-        mix = torch.zeros(2, self.settings.n_layers + 1, _FEATURES)
-        exponent = torch.tensor([self.settings.item_exponent])
-        for name, value in {"layer_mix": mix, "item_exponent": exponent}.items():
+    def __init__(self, config: Config, dataset: Dataset) -> None:
+        super().__init__(config, dataset)
+        exponent = self.weighted_graph.item_exponent
+        mix = torch.zeros(2, self.n_summands if self._has_summands else 1, _FEATURES)
+        for name, value in {"layer_mix": mix, "item_exponent": torch.tensor([exponent])}.items():
             self.register_buffer(name, value, persistent=self.settings.fitted_mix)
         if self.settings.fitted_mix:
             self.fitted_buffers, self.validation_depth = ("layer_mix",), _CANDIDATES
@@ -157,20 +179,45 @@ class LayerMixRecommender(GeneralGraphRecommender):
             self.__dict__.pop("edge_weight", None)
         super()._load_from_state_dict(state, prefix, *rest)
 
-    def _layers(self) -> Layers:
-        degrees = self.graph.degrees(self.layer_mix)
-        return Layers(self.propagate().layers, degrees, self.n_users)
+    @property
+    def n_summands(self) -> int:
+        return self.settings.n_layers + 1
+
+    def summands(self) -> Summands:
+        layers = self.propagate().layers
+        return Summands(layers, 1 / len(layers))
 
     def readout(self) -> Tensor:
-        return self._layers().mixed(self.layer_mix) if self.fitted_buffers else super().readout()
+        return self.summands().total
+
+    @property
+    def _has_summands(self) -> bool:
+        defined = (vars(ancestor) for ancestor in type(self).__mro__)
+        return "summands" in next(own for own in defined if own.keys() & {"summands", "readout"})
+
+    def _layers(self) -> Layers:
+        layers, share = self.summands() if self._has_summands else Summands([self.readout()])
+        return Layers(layers, self.graph.degrees(self.layer_mix), self.n_users, share)
+
+    def served(self, final: Tensor) -> tuple[Tensor, Tensor]:
+        """The users' and the items' vectors, from the mixed `Z`."""
+        return final[: self.n_users], final[self.n_users :]
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        is_mixed = bool(self.fitted_buffers)
+        return self.served(self._layers().mixed(self.layer_mix) if is_mixed else self.readout())
 
     def fit_readout(self, judge: Judge) -> tuple[dict[str, Tensor], Evaluation]:
         if not self.fitted_buffers:
             return super().fit_readout(judge)
-        mix, evaluation = fitted_mix(self._layers(), self.layer_mix, judge)
+        mix, evaluation = fitted_mix(
+            self._layers(), self.layer_mix, lambda z: judge(*self.served(z))
+        )
         return {"layer_mix": mix}, evaluation
 
-    def passed_to_users(self) -> Tensor:
+    def passed_to_users(self) -> Tensor | None:
+        if type(self).summands is not LayerMixRecommender.summands or not self._has_summands:
+            return None
         layers, factors = self.propagate().layers, self.weighted_graph.item_factors
         shares = self.layer_mix[0, 1:, 0].exp() / len(layers)
         passed = torch.tensordot(shares, torch.stack([x[self.n_users :] for x in layers[:-1]]), 1)

@@ -30,6 +30,7 @@ class Graph:
         self.pair_weights = pair_weights
         if pair_weights is not None:
             self._normalising_degree = np.bincount(self.indices, self._mirrored(), self.n_nodes)
+        self.item_exponent = 0.5
         self.item_factors: np.ndarray | None = None
         self._derived: dict[Hashable, Any] = {}
 
@@ -56,11 +57,12 @@ class Graph:
         indptr = np.append(0, mask.cumsum())[self.indptr[: self.n_users + 1]]
         entries = np.ones(len(items), bool), items, indptr.astype(np.int32)
         weights = None if self.pair_weights is None else self.pair_weights[mask]
-        return Graph(sp.csr_array(entries, (self.n_users, self.n_items)), weights)
+        graph = Graph(sp.csr_array(entries, (self.n_users, self.n_items)), weights)
+        return graph.with_item_exponent(self.item_exponent)
 
     def with_item_exponent(self, exponent: float) -> "Graph":
         """Entries in proportion to `1 / (√d_u · d_i^exponent)`, with the same sum of squares."""
-        if exponent == 0.5:
+        if exponent == 0.5 or not self.n_pairs:
             return self
         degree = self._divisors.astype(float)
         factors = degree[self.n_users :] ** (0.5 - exponent)
@@ -69,6 +71,7 @@ class Graph:
         squares = np.bincount(self.indices[: self.n_pairs], of_users, self.n_nodes) / degree
         by_item = squares[self.n_users :]
         graph = copy.copy(self)
+        graph.item_exponent = exponent
         graph.item_factors = factors * np.sqrt(by_item.sum() / (by_item @ factors**2))
         return graph
 

@@ -24,6 +24,7 @@ PROTOCOL_KEYS |= {"min_progress"}
 # Among the recorded settings of a user's model: the checksum of its code.
 CODE_KEY = "model_code"
 _NAMED_TYPES = {"whole": schema.Whole, "positive": schema.Positive, "rate": schema.Rate}
+_NAMED_TYPES["share"] = schema.Share
 _TYPE_OF_DEFAULT = {
     bool: bool,
     int: schema.Count,

@@ -8,12 +8,16 @@ reg_weight: 1.0e-4
 require_pow: true
 eval_noise: false
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {temp: positive}
+types: {temp: positive, item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     rules:
       n_layers: {law: reach}

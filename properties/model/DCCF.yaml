@@ -9,12 +9,16 @@ cen_reg: 5.0e-3
 require_pow: true
 summed_rows: ~
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {temp: positive}
+types: {temp: positive, item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     summed_rows: 4096
     n_layers: 1

@@ -5,12 +5,15 @@ dropout: 0.2
 reg_weight: 1.0e-3
 require_pow: true
 summed_rows: ~
+item_exponent: 0.5
+fitted_mix: false
 
-types: {dropout: rate}
+types: {dropout: rate, item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     summed_rows: 1
     dropout: 0.1
     rules:

@@ -8,12 +8,16 @@ lambda1: 0.01
 lambda2: 1.0e-5
 contrast_negatives: false
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {dropout: rate, temp: positive}
+types: {dropout: rate, temp: positive, item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     rules:
       n_layers: {law: reach}

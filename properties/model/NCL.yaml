@@ -13,12 +13,16 @@ m_step: 1
 kmeans_steps: 25
 summed_rows: ~
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {ssl_temp: positive, warm_up_step: whole}
+types: {ssl_temp: positive, warm_up_step: whole, item_exponent: share}
 
 presets:
   paper: {warm_up_step: 20, grace_epochs: 0}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     require_pow: true
     summed_rows: 4096

@@ -5,12 +5,15 @@ node_dropout: 0.0
 message_dropout: 0.1
 reg_weight: 1.0e-5
 require_pow: false
+item_exponent: 0.5
+fitted_mix: false
 
-types: {node_dropout: rate, message_dropout: rate}
+types: {node_dropout: rate, message_dropout: rate, item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     require_pow: true
     hidden_size_list: [64]
     message_dropout: 0.0

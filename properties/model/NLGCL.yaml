@@ -28,8 +28,8 @@ presets:
       learning_rate:
         law: rate
         scale: {pairs: [1000000, 0.62], density: [0.002, -0.1], user_degree: [20, -0.3]}
-      item_exponent: {value: 0.4, scale: {user_degree: [20, -0.35]}, within: [0.15, 0.5]}
-      nl_focus: {value: 0.65, scale: {user_degree: [20, -0.55]}, within: [0.2, 1.2]}
+      item_exponent: {law: exponent}
+      nl_focus: {law: focus}
       average_decay: {value: 0.82, scale: {pairs: [1000000, -0.04]}, within: [0.8, 0.9]}
       # Where an epoch is dear, small gains do not earn more of them. Dense data gains slowly.
       min_progress:

@@ -9,12 +9,16 @@ reg_weight: 1.0e-5
 require_pow: false
 summed_rows: ~
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {type: [ED, ND, RW], drop_ratio: rate, ssl_tau: positive}
+types: {type: [ED, ND, RW], drop_ratio: rate, ssl_tau: positive, item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     require_pow: true
     summed_rows: 1

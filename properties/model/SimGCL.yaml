@@ -8,12 +8,16 @@ eps: 0.1
 temperature: 0.2
 cl_reduction: mean
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {temperature: positive, cl_reduction: [mean, sum]}
+types: {temperature: positive, cl_reduction: [mean, sum], item_exponent: share}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     require_pow: true
     eps: 0.2

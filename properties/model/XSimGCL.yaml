@@ -9,13 +9,17 @@ temperature: 0.2
 layer_cl: 1
 cl_reduction: mean
 cl_candidates: ~
+cl_focus: 0.0
+item_exponent: 0.5
+fitted_mix: false
 
-types: {temperature: positive, cl_reduction: [mean, sum], layer_cl: whole}
+types: {temperature: positive, cl_reduction: [mean, sum], layer_cl: whole, item_exponent: share}
 at_most: {layer_cl: n_layers}
 
 presets:
   paper: {}
   fast:
+    fitted_mix: true
     cl_candidates: 256
     rules:
       n_layers: {law: reach}

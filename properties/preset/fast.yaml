@@ -16,6 +16,8 @@ laws:
   temperature: {value: 0.15, scale: {pairs: [150000, -0.3]}, within: [0.11, 0.35]}
   # The weight of a baseline's mean contrast. Dense data needs less of one.
   contrast: {value: 0.2, scale: {density: [0.002, -0.4]}, within: [0.03, 0.4]}
+  exponent: {value: 0.4, scale: {user_degree: [20, -0.35]}, within: [0.15, 0.5]}
+  focus: {value: 0.65, scale: {user_degree: [20, -0.55]}, within: [0.2, 1.2]}
 
 rules:
   train_batch_size: {value: 140000, scale: {pairs: [1000000, 0.9]}, within: [64, 2097152]}

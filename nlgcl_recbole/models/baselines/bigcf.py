@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender, Term
 from nlgcl_recbole.models.baselines.intents import Intents
+from nlgcl_recbole.models.mix import Summands
 
 
 class BIGCF(ContrastiveRecommender):
@@ -25,14 +26,19 @@ class BIGCF(ContrastiveRecommender):
     def setup(self) -> None:
         self.intents = Intents(self.settings, self.initialise)
 
-    def readout(self) -> Tensor:
-        layers = self.propagate().layers
-        centre = sum(layers[2:], layers[1])
-        if not self.settings.eval_noise:
-            return centre
-        # The same draw each time, so that the model that is saved is the one that was tested.
-        noise = np.random.default_rng(self.seed).standard_normal(centre.shape, np.float32)
-        return centre + self.intents(centre, self.n_users) * torch.from_numpy(noise).to(centre)
+    @property
+    def n_summands(self) -> int:
+        return self.settings.n_layers
+
+    def summands(self) -> Summands:
+        return Summands(self.propagate().layers[1:])
+
+    def served(self, final: Tensor) -> tuple[Tensor, Tensor]:
+        if self.settings.eval_noise:
+            # The same draw each time, so that the model that is saved is the one that was tested.
+            noise = np.random.default_rng(self.seed).standard_normal(final.shape, np.float32)
+            final = final + self.intents(final, self.n_users) * torch.from_numpy(noise).to(final)
+        return super().served(final)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
         settings, batch = self.settings, self.batch(interaction, compact=True)
@@ -41,9 +47,10 @@ class BIGCF(ContrastiveRecommender):
         spread = self.intents(centre, int(batch.users.max()) + 1)
         final = torch.addcmul(centre, spread, torch.randn_like(centre))
 
-        apart = [Term(ids, ids, settings.ssl_reg) for ids in (batch.users, batch.items)]
-        together = Term(batch.users, batch.items, settings.ssl_reg, batch.items)
+        ranking, shares = self.ranking(final, batch)
+        apart = [Term(x, x, settings.ssl_reg, shares=shares) for x in (batch.users, batch.items)]
+        together = Term(batch.users, batch.items, settings.ssl_reg, batch.items, shares)
         contrast = self.info_nce(final, final, [together, *apart], settings.temp)
         contrast = contrast + self.info_nce(spread, spread, apart, settings.temp)
         centres = settings.reg_weight * self.intents.squares() / (2 * settings.embedding_size)
-        return self.bpr_mean(final, batch), self.penalty(first, batch) + centres, contrast
+        return ranking, self.penalty(first, batch) + centres, contrast

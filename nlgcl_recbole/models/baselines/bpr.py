@@ -4,10 +4,10 @@ import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
 
-from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.mix import LayerMixRecommender, Summands
 
 
-class BPR(GeneralGraphRecommender):
+class BPR(LayerMixRecommender):
     """Matrix factorisation.
 
         Z = E⁰        loss = BPR_mean + reg_weight · REG(E⁰)
@@ -16,10 +16,10 @@ class BPR(GeneralGraphRecommender):
     """
 
     initialise = staticmethod(nn.init.xavier_normal_)
-    is_fixed = True
+    is_fixed, n_summands = True, 1
 
-    def readout(self) -> Tensor:
-        return torch.cat(self.tables)
+    def summands(self) -> Summands:
+        return Summands([torch.cat(self.tables)])
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
         batch, final = self.batch(interaction, compact=False), self.readout()

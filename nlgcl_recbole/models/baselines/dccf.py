@@ -9,6 +9,7 @@ from torch.nn.functional import normalize
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.baselines.intents import Intents
+from nlgcl_recbole.models.mix import Summands
 
 
 class DCCF(ContrastiveRecommender):
@@ -38,26 +39,30 @@ class DCCF(ContrastiveRecommender):
         summed = self.ops.product(graph, x, torch.cat([likeness, mirrored]))
         return summed / totals.clamp(min=1e-12)[:, None]
 
-    def _layers(self, layer: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
+    def _with_views(self, layer: Tensor) -> Iterator[tuple[Tensor, list[Tensor]]]:
         """Each `Eˡ` after the first, with its `N`, `T`, `P` and `Q`."""
         for _ in range(self.settings.n_layers):
-            views = [self.ops.product(self.graph, layer), self.intents(layer, self.n_users)]
+            views = [
+                self.ops.product(self.weighted_graph, layer),
+                self.intents(layer, self.n_users),
+            ]
             views += [self._reweighted(features, layer) for features in views]
             layer = sum(views, layer)
             yield layer, views
 
-    def readout(self) -> Tensor:
+    def summands(self) -> Summands:
         first = torch.cat(self.tables)
-        return sum((layer for layer, _ in self._layers(first)), first)
+        return Summands([first, *(layer for layer, _ in self._with_views(first))])
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         settings, batch = self.settings, self.batch(interaction, compact=False)
-        first = final = torch.cat(self.tables)
-        terms, contrast = self.within(batch, settings.ssl_reg), first.new_zeros(())
-        for layer, (near, *others) in self._layers(first):
-            final = final + layer
+        first = torch.cat(self.tables)
+        layers, views = zip(*self._with_views(first), strict=True)
+        ranking, shares = self.ranking(sum(layers, first), batch)
+        terms, contrast = self.within(batch, shares, settings.ssl_reg), first.new_zeros(())
+        for near, *others in views:
             for other in others:
                 contrast = contrast + self.info_nce(near, other, terms, settings.temp)
         penalty = self.penalty(first, batch, 2 * self.summed(batch) * settings.emb_reg)
         centres = settings.cen_reg * self.intents.squares()
-        return self.bpr_mean(final, batch), penalty, centres, contrast
+        return ranking, penalty, centres, contrast

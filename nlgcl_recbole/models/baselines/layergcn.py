@@ -5,12 +5,12 @@ from recbole.data.interaction import Interaction
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.models.baselines.corruption import thinned
+from nlgcl_recbole.models.mix import LayerMixRecommender, Summands
 from nlgcl_recbole.ops.graph import Graph
 
 
-class LayerGCN(GeneralGraphRecommender):
+class LayerGCN(LayerMixRecommender):
     """Each layer is scaled by its likeness to `E⁰`.
 
         M = Â_p Eˡ⁻¹        Eˡ[v] = cos(M[v], E⁰[v]) · M[v]        Z = E¹ + … + Eᴸ
@@ -26,17 +26,21 @@ class LayerGCN(GeneralGraphRecommender):
     def begin_epoch(self, epoch: int) -> None:
         if self.settings.dropout:
             odds = None if epoch % 2 else self.graph.weights(torch.float32)[: self.graph.n_pairs]
-            self.pruned = thinned(self.graph, self.settings.dropout, odds)
+            self.pruned = thinned(self.weighted_graph, self.settings.dropout, odds)
 
-    def readout(self) -> Tensor:
-        graph = self.pruned if self.training and self.pruned else self.graph
+    @property
+    def n_summands(self) -> int:
+        return self.settings.n_layers
+
+    def summands(self) -> Summands:
+        graph = self.pruned if self.training and self.pruned else self.weighted_graph
         layers = [torch.cat(self.tables)]
         direction = normalize(layers[0])
         for _ in range(self.settings.n_layers):
             message = self.ops.product(graph, layers[-1])
             length = message.norm(dim=1, keepdim=True).clamp(min=1e-12)
             layers.append((message * direction).sum(1, keepdim=True) / length * message)
-        return sum(layers[2:], layers[1])
+        return Summands(layers[1:])
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
         batch = self.batch(interaction, compact=False)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.baselines.corruption import dropped_entries
+from nlgcl_recbole.models.mix import Summands
 from nlgcl_recbole.ops.interface import Positives
 
 
@@ -27,23 +28,18 @@ class LightGCL(ContrastiveRecommender):
     def setup(self) -> None:
         from sklearn.utils.extmath import randomized_svd
 
-        entries = self.graph.weights(torch.float32)[: self.graph.n_pairs].numpy()
+        entries = self.weighted_graph.weights(torch.float32)[: self.graph.n_pairs].numpy()
         matrix = sp.csr_array((entries, self.seen.indices, self.seen.indptr), self.seen.shape)
         left, values, right = randomized_svd(matrix, self.settings.q, random_state=self.seed)
         for name, factor in (("user_factor", left * values), ("item_factor", right.T)):
             self.register_buffer(name, torch.from_numpy(factor).contiguous(), persistent=False)
 
-    def _sums(self) -> tuple[Tensor, Tensor, Tensor]:
-        """`E⁰`, the sum of all layers but the last, and `Z`."""
-        first = total = layer = torch.cat(self.tables)
+    def summands(self) -> Summands:
+        graph, layers = self.weighted_graph, [torch.cat(self.tables)]
         for _ in range(self.settings.n_layers):
-            entries = dropped_entries(self.graph, self.settings.dropout * self.training, layer)
-            layer = self.ops.product(self.graph, layer, entries)
-            earlier, total = total, total + layer
-        return first, earlier, total
-
-    def readout(self) -> Tensor:
-        return self._sums()[2]
+            entries = dropped_entries(graph, self.settings.dropout * self.training, layers[0])
+            layers.append(self.ops.product(graph, layers[-1], entries))
+        return Summands(layers)
 
     def _low_rank(self, x: Tensor) -> Tensor:
         users, items = x.split([self.n_users, self.n_items])
@@ -52,15 +48,19 @@ class LightGCL(ContrastiveRecommender):
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor]:
         settings, batch = self.settings, self.batch(interaction, compact=False)
-        first, earlier, final = self._sums()
-        view = first + self._low_rank(earlier)
-        terms = self.against_all(batch, settings.lambda1, settings.lambda1)
+        first, *between, last = self.summands().layers
+        earlier = sum(between, first)
+        final, view = earlier + last, first + self._low_rank(earlier)
+        ranking, shares = self.ranking(final, batch)
+        terms = self.against_all(batch, shares, settings.lambda1, settings.lambda1)
         if settings.contrast_negatives:
-            terms[1] = terms[1]._replace(anchors=torch.cat([batch.items, batch.negatives]))
+            items = torch.cat([batch.items, batch.negatives])
+            halved = None if shares is None else shares.repeat(2) / 2
+            terms[1] = terms[1]._replace(anchors=items, shares=halved)
         softmaxes = [self.softmax(term, final.dtype) for term in terms]
         # The operation has no clamp, so the positives are taken here.
         none = Positives(batch.users[:0], batch.users[:0], final.new_zeros(0))
         contrast = self.ops.contrast(view, final, none, softmaxes, settings.temp, cosine=False)
         own = ((view * final).sum(1) / settings.temp).clamp(-5, 5)
         contrast = contrast - sum(own[s.anchors] @ s.weights for s in softmaxes)
-        return self.bpr_mean(final, batch), settings.lambda2 * first.square().sum(), contrast
+        return ranking, settings.lambda2 * first.square().sum(), contrast

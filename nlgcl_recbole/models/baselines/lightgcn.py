@@ -3,10 +3,10 @@
 from recbole.data.interaction import Interaction
 from torch import Tensor
 
-from nlgcl_recbole.models.base import GeneralGraphRecommender
+from nlgcl_recbole.models.mix import LayerMixRecommender
 
 
-class LightGCN(GeneralGraphRecommender):
+class LightGCN(LayerMixRecommender):
     """Propagation alone.
 
     Eˡ = Â Eˡ⁻¹        Z = mean(E⁰, …, Eᴸ)        loss = BPR_mean + reg_weight · REG(E⁰)

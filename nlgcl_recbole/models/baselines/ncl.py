@@ -49,25 +49,26 @@ class NCL(ContrastiveRecommender):
             cluster[1:] = nearest + first
             first += count
 
-    def _prototypes(self, first: Tensor, batch: Batch) -> Tensor:
+    def _prototypes(self, first: Tensor, batch: Batch, shares: Tensor | None) -> Tensor:
         if not self.has_clusters:
             return first.new_zeros(())
         cluster = self.cluster if batch.nodes is None else self.cluster[batch.nodes]
         pools = torch.arange(len(self.centres), device=first.device).split(self.cluster_counts)
         weight = self.summed(batch) * self.settings.proto_reg
         sides = zip((batch.users, batch.items), pools, strict=True)
-        terms = [Term(ids, pool, weight, cluster[ids]) for ids, pool in sides]
+        terms = [Term(ids, pool, weight, cluster[ids], shares) for ids, pool in sides]
         return self.info_nce(first, self.centres, terms, self.settings.ssl_temp)
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         settings = self.settings
         depth, hops = settings.n_layers, 2 * settings.hyper_layers
         batch = self.batch(interaction, compact=settings.cl_candidates is not None)
-        layers, final = self.ops.propagate(self.graph, self.tables, max(depth, hops), batch.nodes)
+        graph = self.weighted_graph
+        layers, final = self.ops.propagate(graph, self.tables, max(depth, hops), batch.nodes)
         if hops > depth:
             final = sum(layers[1 : depth + 1], layers[0]) / (depth + 1)
         weight = self.summed(batch) * settings.ssl_reg
-        terms = self.against_all(batch, weight, weight * settings.alpha)
-        ranking, penalty = self.bpr_mean(final, batch), self.penalty(layers[0], batch)
+        (ranking, shares), penalty = self.ranking(final, batch), self.penalty(layers[0], batch)
+        terms = self.against_all(batch, shares, weight, weight * settings.alpha)
         structure = self.info_nce(layers[hops], layers[0], terms, settings.ssl_temp)
-        return ranking, penalty, structure, self._prototypes(layers[0], batch)
+        return ranking, penalty, structure, self._prototypes(layers[0], batch, shares)

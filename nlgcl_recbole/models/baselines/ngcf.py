@@ -1,18 +1,19 @@
 """NGCF (Wang et al., SIGIR 2019), as RecBole defines it."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor, nn
-from torch.nn.functional import leaky_relu, normalize
+from torch.nn.functional import leaky_relu, normalize, pad
 
-from nlgcl_recbole.models.base import GeneralGraphRecommender, StepMemory
+from nlgcl_recbole.models.base import StepMemory
 from nlgcl_recbole.models.baselines.corruption import dropped_entries
+from nlgcl_recbole.models.mix import LayerMixRecommender, Summands
 
 
-class NGCF(GeneralGraphRecommender):
+class NGCF(LayerMixRecommender):
     """Propagation with two affine maps a layer.
 
         M  = Â Eˡ⁻¹
@@ -42,18 +43,32 @@ class NGCF(GeneralGraphRecommender):
         nn.init.zeros_(affine.bias)
         return affine
 
-    def readout(self) -> Tensor:
-        settings, layers = self.settings, [torch.cat(self.tables)]
-        entries = dropped_entries(self.graph, settings.node_dropout * self.training, layers[0])
+    def _layer_by_layer(self) -> list[Tensor]:
+        settings, graph, layers = self.settings, self.weighted_graph, [torch.cat(self.tables)]
+        entries = dropped_entries(graph, settings.node_dropout * self.training, layers[0])
         for of_sum, of_product in zip(self.of_sums, self.of_products, strict=True):
             own = layers[-1]
-            message = self.ops.product(self.graph, own, entries)
+            message = self.ops.product(graph, own, entries)
             hidden = leaky_relu(of_sum(message + own) + of_product(message * own), 0.2)
             if self.training and settings.message_dropout:
                 # The scaling to unit length undoes dropout's own rescaling.
                 hidden = hidden * (torch.rand_like(hidden) >= settings.message_dropout)
             layers.append(normalize(hidden))
-        return torch.cat(layers, 1)
+        return layers
+
+    def readout(self) -> Tensor:
+        return torch.cat(self._layer_by_layer(), 1)
+
+    @property
+    def n_summands(self) -> int:
+        return len(self.settings.hidden_size_list) + 1
+
+    def summands(self) -> Summands:
+        """Each layer in its own columns of `Z`, with zeros in the others."""
+        layers = self._layer_by_layer()
+        ends = list(accumulate(layer.shape[1] for layer in layers))
+        placed = zip(layers, ends, strict=True)
+        return Summands([pad(x, (end - x.shape[1], ends[-1] - end)) for x, end in placed])
 
     def calculate_loss(self, interaction: Interaction) -> tuple[Tensor, Tensor]:
         batch, final = self.batch(interaction, compact=False), self.readout()

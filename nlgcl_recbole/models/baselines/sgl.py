@@ -29,7 +29,7 @@ class SGL(ContrastiveRecommender):
         self.views = [[self._corrupted() for _ in range(count)] for _ in range(2)]
 
     def _corrupted(self) -> Graph:
-        graph, rate = self.graph, self.settings.drop_ratio
+        graph, rate = self.weighted_graph, self.settings.drop_ratio
         if self.settings.type != "ND":
             return thinned(graph, rate)
         padding, sizes = torch.tensor([False]), (self.n_users - 1, self.n_items - 1)
@@ -54,7 +54,7 @@ class SGL(ContrastiveRecommender):
         batch = self.batch(interaction, compact=settings.cl_candidates is not None)
         (first, *_), final = self.propagate(batch.nodes)
         one, other = (self._view(graphs, batch.nodes) for graphs in self.views)
-        n = self.summed(batch)
-        terms = self.against_all(batch, n * settings.ssl_weight, n * settings.ssl_weight)
+        (ranking, shares), n = self.ranking(final, batch), self.summed(batch)
+        terms = self.against_all(batch, shares, n * settings.ssl_weight, n * settings.ssl_weight)
         contrast = self.info_nce(one, other, terms, settings.ssl_tau)
-        return n * self.bpr_mean(final, batch), self.penalty(first, batch), contrast
+        return n * ranking, self.penalty(first, batch), contrast

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from nlgcl_recbole.models.baselines.contrastive import ContrastiveRecommender
 from nlgcl_recbole.models.batch import Batch
+from nlgcl_recbole.models.mix import Summands
 
 
 class SimGCL(ContrastiveRecommender):
@@ -24,15 +25,19 @@ class SimGCL(ContrastiveRecommender):
     loss_settings = "smooth_start", "reg_weight", "temperature and lambda"
     arrays_a_layer = 8
 
-    def readout(self) -> Tensor:
-        return self.mean_after_first(self.propagate().layers)
+    @property
+    def n_summands(self) -> int:
+        return self.settings.n_layers
+
+    def summands(self) -> Summands:
+        return Summands(self.propagate().layers[1:], 1 / self.settings.n_layers)
 
     @staticmethod
     def mean_after_first(layers: Sequence[Tensor]) -> Tensor:
         return sum(layers[2:], layers[1]) / (len(layers) - 1)
 
-    def contrast(self, one: Tensor, other: Tensor, batch: Batch) -> Tensor:
-        terms = self.within(batch, getattr(self.settings, "lambda"))
+    def contrast(self, one: Tensor, other: Tensor, batch: Batch, shares: Tensor | None) -> Tensor:
+        terms = self.within(batch, shares, getattr(self.settings, "lambda"))
         if self.settings.cl_reduction == "sum":
             terms = [term._replace(weight=term.weight * len(term.anchors)) for term in terms]
         return self.info_nce(one, other, terms, self.settings.temperature)
@@ -45,5 +50,6 @@ class SimGCL(ContrastiveRecommender):
         with torch.no_grad():
             passes = (self.propagate(batch.nodes, self.settings.eps) for _ in range(2))
             shifts = [self.mean_after_first(noisy.layers).sub_(final) for noisy in passes]
-        contrast = self.contrast(final + shifts[0], final + shifts[1], batch)
-        return self.bpr_mean(final, batch), self.penalty(layers[0], batch), contrast
+        ranking, shares = self.ranking(final, batch)
+        contrast = self.contrast(final + shifts[0], final + shifts[1], batch, shares)
+        return ranking, self.penalty(layers[0], batch), contrast

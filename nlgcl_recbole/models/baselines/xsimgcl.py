@@ -21,5 +21,6 @@ class XSimGCL(SimGCL):
         batch = self.batch(interaction, compact=True)
         layers = self.propagate(batch.nodes, self.settings.eps).layers
         final = self.mean_after_first(layers)
-        contrast = self.contrast(final, layers[self.settings.layer_cl], batch)
-        return self.bpr_mean(final, batch), self.penalty(layers[0], batch), contrast
+        ranking, shares = self.ranking(final, batch)
+        contrast = self.contrast(final, layers[self.settings.layer_cl], batch, shares)
+        return ranking, self.penalty(layers[0], batch), contrast

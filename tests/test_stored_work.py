@@ -12,7 +12,7 @@ from pandas.testing import assert_frame_equal
 
 import nlgcl_recbole as nl
 from helpers import FIXTURES, QUICK, clicks, cut_short, pairs_of
-from nlgcl_recbole.models.registry import resolve
+from nlgcl_recbole.models.registry import our_models, resolve
 from nlgcl_recbole.store import migrations
 
 STORED = FIXTURES / "release-0.2"
@@ -136,3 +136,16 @@ def test_a_setting_that_a_baseline_has_gained_changes_no_digest_and_no_plan(mode
     assert migrations.digested_settings(config.changed(**{key: True}))[key]
     stored = {name: value for name, value in config.recorded().items() if name != key}
     assert migrations.plan_of({"config": stored, "data": "", "path": ""}).config[key] is False
+
+
+@pytest.mark.parametrize("model", [name for name in our_models() if name != "NLGCL"])
+def test_a_baseline_of_release_0_2_goes_on_without_the_parts_of_fast(model):
+    config, off = resolve({"model": model}), resolve({"model": model, "preset": "paper"}).recorded()
+    parts = off.keys() & {"fitted_mix", "item_exponent", "cl_focus"}
+    stored = {key: value for key, value in config.recorded().items() if key not in parts}
+    plan = migrations.plan_of({"config": stored, "data": "", "path": ""})
+    assert plan.config == stored | {key: off[key] for key in parts}
+    digested = migrations.digested_settings(migrations.trial_as_begun(config))
+    assert not digested.keys() & {*parts, "adam_beta1"}
+    # Only then does a checkpoint with neither buffer get an item exponent of 0.5.
+    assert config.model.fitted_mix

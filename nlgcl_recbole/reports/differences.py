@@ -13,6 +13,7 @@ _PARTS = {
     "fitted_mix": "a layer mix fitted on validation pairs",
     "item_exponent": "an item exponent of {}",
     "nl_focus": "a focus of {}",
+    "cl_focus": "a focus of {}",
     "adam_beta1": "a momentum of {}",
     "smooth_start": "a smooth start of {}",
     "average_decay": "a weight average with decay {}",

@@ -31,6 +31,19 @@ _ADDED |= {"core_counts_repeats": False, "keep_repeats": False}
 _UNDIGESTED |= _ADDED
 _ADDED_TO_MODEL = {"LightGCL": {"contrast_negatives": False}, "BIGCF": {"eval_noise": False}}
 _NOT_SEARCHED = {**_ADDED_TO_MODEL, "DCCF": ("embedding_size", "n_layers", "cen_reg")}
+# Its baselines had none of the parts that `fast` adds to a model.
+_NO_MIX = {"fitted_mix": False, "adam_beta1": 0.9}
+_NO_EXPONENT = _NO_MIX | {"item_exponent": 0.5}
+_NO_PARTS = {"BPR": _NO_MIX} | dict.fromkeys(
+    ["NGCF", "LightGCN", "IMPGCN", "LayerGCN"], _NO_EXPONENT
+)
+_NO_PARTS |= dict.fromkeys(
+    ["SGL", "NCL", "SimGCL", "XSimGCL", "LightGCL", "DCCF", "BIGCF"], _NO_EXPONENT | {"cl_focus": 0}
+)
+
+
+def _lacked(model: str) -> dict[str, Any]:
+    return _ADDED | _ADDED_TO_MODEL.get(model, {}) | _NO_PARTS.get(model, {})
 
 
 def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
@@ -38,13 +51,12 @@ def plan_of(stored: Mapping[str, Any], is_run: bool = True) -> Plan:
     # A run's plan has every setting, and an experiment's only those that were given.
     if not is_run:
         return plan
-    lacked = _ADDED | _ADDED_TO_MODEL.get(plan.config["model"], {})
-    return replace(plan, config={**lacked, **plan.config})
+    return replace(plan, config={**_lacked(plan.config["model"]), **plan.config})
 
 
 def settings_of(model: SavedModel) -> dict[str, Any]:
     """With the values at which it was trained for the settings that its release lacked."""
-    lacked = _UNDIGESTED if "nl_form" in model.config else _ADDED
+    lacked = _UNDIGESTED if "nl_form" in model.config else _lacked(model.config["model"])
     return {**lacked, **model.config}
 
 
@@ -53,13 +65,15 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
     from nlgcl_recbole.settings.properties import shared_defaults
 
     values = shared_defaults() | config.recorded()
-    left_out = (_UNDIGESTED | _ADDED_TO_MODEL.get(config.run.model, {})).items()
+    left_out = (_UNDIGESTED | _lacked(config.run.model)).items()
     return {key: value for key, value in values.items() if (key, value) not in left_out}
 
 
 def trial_as_begun(config: "RunConfig") -> "RunConfig":
-    """The warm-up was not derived from the data."""
-    return config.changed(warm_up_step=config.training.warm_up_step)
+    """The warm-up was not derived from the data, and a baseline has only the parts asked for."""
+    parts = _NO_PARTS.get(config.run.model, {})
+    off = {key: value for key, value in parts.items() if key not in config.given}
+    return config.changed(warm_up_step=config.training.warm_up_step, **off)
 
 
 def space_as_begun(model: str, space: Mapping[str, Any]) -> dict[str, Any]:

@@ -374,7 +374,7 @@ def test_sampled_candidates_estimate_the_whole_softmaxs_gradient():
         ({"model": "XSimGCL", "layer_cl": 9}, "cannot exceed n_layers"),
         ({"model": "SGL", "preset": "official"}, "choose paper or fast"),
         ({"model": "SGL", "cl_temp": 1}, "Unknown setting cl_temp"),
-        ({"model": "ease"}, "Did you mean recbole:EASE"),
+        ({"model": "itemknn"}, "Did you mean recbole:ItemKNN"),
         ({"model": "SimGLC"}, "Did you mean SimGCL"),
     ],
 )

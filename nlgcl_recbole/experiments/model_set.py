@@ -5,7 +5,8 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.models.registry import find, our_models, requested, resolve
+from nlgcl_recbole.models.ease import EASE
+from nlgcl_recbole.models.registry import find, named_models, requested, resolve
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.model_spec import PROTOCOL_KEYS, ModelSpec
@@ -28,7 +29,7 @@ def labelled(models: Models) -> Iterator[tuple[str | None, Any]]:
             label, _, name = model.partition("=")
             yield label.strip(), name.strip()
         elif isinstance(model, str) and model.lower() == "all":
-            yield from ((None, name) for name in our_models())
+            yield from ((None, name) for name in named_models())
         elif model:
             yield None, model
 
@@ -82,7 +83,9 @@ class ModelSet:
 
     def with_one_stopping_rule(self, settled: Settle) -> dict[str, Overrides]:
         """Each model's overrides. Where the models' own rules differ, all get the most generous."""
-        own = [settled(row).training for row in self.rows]
+        # EASE has no rule of its own, and so must not change the others'.
+        stepped = [row for row in self.rows if row.spec != EASE]
+        own = [settled(row).training for row in stepped or self.rows]
         samples = [settings.valid_users or 0 for settings in own]
         rule = {
             "epochs": max(settings.epochs for settings in own),

@@ -9,6 +9,7 @@ from json import dumps
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.data.split import Split
+from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.models.registry import resolve, spec_of
 from nlgcl_recbole.pipeline.preflight import import_recbole
 from nlgcl_recbole.settings.config import RunConfig
@@ -38,7 +39,9 @@ class Trial:
     @cached_property
     def digest(self) -> str:
         settings = migrations.digested_settings(self.config)
-        kept = {key: value for key, value in settings.items() if key not in MACHINE_KEYS}
+        # EASE draws nothing and has no blend, so one solution serves every seed.
+        idle = MACHINE_KEYS | {"seed", "blend"} if self.config.spec == EASE else MACHINE_KEYS
+        kept = {key: value for key, value in settings.items() if key not in idle}
         content = kept, bool(self.group), self.probe and self.probe.__name__
         return sha256(dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
@@ -74,9 +77,7 @@ def run_trial(
             spec = replace(spec_of(unpacked(code)), checksum=settings[CODE_KEY])
             settings = {**settings, "model": spec}
         if not _is_warm:
-            # A step on a few pairs, so that no model's time includes imports or compilation.
-            few = split.train[:256]
-            attempt(_brief(settings), Split(few, split.train, few[:0]), tests=False)
+            attempt(*_brief(resolve(settings), split), tests=False)
             _is_warm = True
         # A tested run is timed, so it prepares everything itself.
         graph = None if tests else shared_graph(split)
@@ -86,9 +87,14 @@ def run_trial(
         return Failure(f"{type(error).__name__}: {error}")
 
 
-def _brief(settings: Mapping[str, Any]) -> RunConfig:
-    config = resolve(settings)
-    if not config.spec.is_ours:
+def _brief(config: RunConfig, split: Split) -> tuple[RunConfig, Split]:
+    """A step on a few pairs, so that no model's time includes imports or compilation."""
+    few, valid = split.train[:256], split.train
+    if config.spec == EASE:
+        # Its cost is set by the items, whatever the pairs.
+        few = valid = few.renumbered()
+    elif not config.spec.is_ours:
         # The model itself may be costly to build, whatever the pairs.
         config = resolve({**config.run.model_dump(), "model": "recbole:BPR", "embedding_size": 8})
-    return config.changed(max_steps=1, smooth_rounds=1, valid_users=8, warm_up_step=0)
+    config = config.changed(max_steps=1, smooth_rounds=1, valid_users=8, warm_up_step=0)
+    return config, Split(few, valid, few[:0])

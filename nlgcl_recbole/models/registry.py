@@ -8,6 +8,7 @@ from typing import Any
 
 from nlgcl_recbole.errors import UserError, suggestion
 from nlgcl_recbole.models import own_file
+from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.models.own_settings import PREFIX, subclass_spec
 from nlgcl_recbole.settings import properties, recbole_models
 from nlgcl_recbole.settings.config import RunConfig
@@ -34,8 +35,14 @@ def _spec(name: str) -> ModelSpec:
 
 @cache
 def our_models() -> Mapping[str, ModelSpec]:
+    """Those that our trainer trains, and that a user may subclass."""
     baselines = [name for name in properties.names("model") if name != DEFAULT]
     return {name: _spec(name) for name in (*dict.fromkeys(_ORDER.split() + baselines), DEFAULT)}
+
+
+def named_models() -> Mapping[str, ModelSpec]:
+    """Those that a bare name stands for."""
+    return {EASE.name: EASE, **our_models()}
 
 
 def find(model: Any) -> ModelSpec:
@@ -47,7 +54,7 @@ def find(model: Any) -> ModelSpec:
         return model
     if isinstance(model, type):
         return spec_of(model)
-    name, ours = str(model).strip(), our_models()
+    name, ours = str(model).strip(), named_models()
     if own_file.is_file(name):
         raise UserError(f"A file of settings cannot make {name} run. Give it with --model.")
     if ":" in name:
@@ -68,7 +75,7 @@ def spec_of(model: type) -> ModelSpec:
     specs = {(spec.module, name): spec for name, spec in our_models().items()}
     for ancestor in model.__mro__:
         if spec := specs.get((ancestor.__module__, ancestor.__name__)):
-            return spec if ancestor is model else subclass_spec(model, spec, our_models())
+            return spec if ancestor is model else subclass_spec(model, spec, named_models())
     raise UserError(
         f"{model.__name__} must be a subclass of one of our models, such as nl.NLGCL: see "
         "docs/extending.md. For one of RecBole's own, write recbole:NAME."

@@ -8,17 +8,19 @@ from nlgcl_recbole.data.dataset import InteractionsDataset
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.backends import backend_name
+from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.recbole_config import RecBoleConfig
 from nlgcl_recbole.training.base import BaseTrainer
+from nlgcl_recbole.training.ease import EaseTrainer
 from nlgcl_recbole.training.memory import require_room
 from nlgcl_recbole.training.trainer import Trainer
 
 
 def on_this_machine(config: RunConfig) -> RunConfig:
     """With the device, the thread count and the back end filled in."""
-    run = config.run
+    run = config.changed(device="cpu").run if config.spec == EASE else config.run
     name = run.device or (
         "cuda" if run.use_gpu and run.gpu_id and torch.cuda.is_available() else "cpu"
     )
@@ -37,6 +39,8 @@ def build_trainer(
     config: RunConfig, train: Interactions, graph: Graph | None = None
 ) -> BaseTrainer:
     """Models that are given one `graph` share what is derived from it."""
+    if config.spec == EASE:
+        return EaseTrainer(config, train.matrix)
     if not config.spec.is_ours:
         from nlgcl_recbole.plugin.recbole_trainer import RecBoleModelTrainer
 

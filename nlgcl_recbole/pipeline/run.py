@@ -106,11 +106,12 @@ def _say(config: RunConfig, line: str) -> None:
 
 
 def _headline(config: RunConfig) -> str:
-    run, values = config.run, config.recorded()
+    run, keys = config.run, config.spec.keys
+    values = {key: value for key, value in config.recorded().items() if key in keys}
     names = _SHOWN | {key: "temperature" for key in values if "temp" in key}
     shown = ", ".join(f"{name} {values[key]:,}" for key, name in names.items() if values.get(key))
     return (
-        f"{run.model}, preset {run.preset}: {shown}; "
+        f"{run.model}, preset {run.preset}: {shown or 'no steps'}; "
         f"{run.backend or 'torch'} on {run.device}, {run.threads} threads"
     )
 

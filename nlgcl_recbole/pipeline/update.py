@@ -11,6 +11,7 @@ from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.readers.columns import NO_COLUMN
 from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.models.registry import requested, require_again, resolve
 from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.serving.run import Run, load
@@ -96,9 +97,10 @@ def update(
 def _config(run: Run, model: str | type | None, machine: dict[str, Any]) -> RunConfig:
     if not run.result:
         raise UserError(f"{run.path} is unfinished. Finish it with nlgcl train --resume.")
-    if ":" in (name := run.model.config["model"]):
+    if ":" in (name := run.model.config["model"]) or name == EASE.name:
+        whose = "RecBole's" if ":" in name else "its"
         raise UserError(
-            f"{name} runs under RecBole's own trainer, which cannot take new users and items. "
+            f"{name} runs under {whose} own trainer, which cannot take new users and items. "
             "Train again on all the data."
         )
     stored = migrations.settings_of(run.model)

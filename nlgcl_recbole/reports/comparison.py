@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import ttest_rel
 
+from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.models.registry import DEFAULT
 from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.appendix import Origin, appendix
@@ -120,6 +121,8 @@ class Comparison(Runs):
         notes = []
         for model, entry in self.firsts.items():
             notes.append(f"{model}: {described(entry.config)}")
+            if entry.config.spec == EASE:
+                notes.append(f"{model}: solved once, since no seed changes it.")
             if count := self.tuned[model]:
                 trials = f"{count} trial{'s' * (count > 1)} on the validation pairs"
                 notes.append(f"{model}: tuning chose {shown_point(entry.point)}, in {trials}.")

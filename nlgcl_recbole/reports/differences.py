@@ -68,7 +68,7 @@ def changes(config: RunConfig) -> list[str]:
 def described(config: RunConfig) -> str:
     """Whole sentences, to follow a row's label."""
     spec, values, found = config.spec, config.recorded(), changes(config)
-    model = f"the published {spec.family}" if spec.is_ours else "its library's defaults"
+    model = "its library's defaults" if ":" in spec.name else f"the published {spec.family}"
     said = f"differs from {model} by {', '.join(found)}." if found else f"follows {model}."
     authors = _AUTHORS.get(spec.family)
     if authors and any(values[key] != value for key, value in authors.settings.items()):

@@ -78,18 +78,27 @@ def by_cosine(vectors: np.ndarray, power: int, threads: int) -> Neighbours:
     return items, cosines.clip(min=0) ** power
 
 
+def inverse_gram(
+    pairs: sp.csr_array, scale: np.ndarray, penalty: np.ndarray | float, workers: Workers
+) -> np.ndarray:
+    """The upper triangle of `(Rᵀ diag(scale) R + diag(penalty))⁻¹`, with zeros below it."""
+    from scipy.linalg.lapack import spotrf, spotri
+
+    gram = neighbours.gram(pairs, scale, workers)
+    gram[np.diag_indices(len(gram))] += penalty
+    # The transpose is the same matrix in LAPACK's order, so nothing is copied.
+    factor, fault = spotrf(gram.T, lower=True, clean=False, overwrite_a=True)
+    if fault:
+        raise np.linalg.LinAlgError("The penalty is lost in float32's rounding.")
+    return spotri(factor, lower=True, overwrite_c=True)[0].T
+
+
 def by_ridge(past: Past, threads: int) -> Neighbours:
     """The weights, of either sign, of a regression of each item on the others (EASE)."""
     pairs, workers = past.pairs, Workers(threads)
     scale, penalty = _by_user(pairs, _USER_EXPONENT), _LAMBDA + _RHO * past.popularity
     if len(penalty) <= _EXACT_RIDGE_ITEMS:
-        from scipy.linalg.lapack import spotrf, spotri
-
-        gram = neighbours.gram(pairs, scale, workers)
-        gram[np.diag_indices(len(gram))] += penalty
-        # The transpose is the same matrix in LAPACK's order, so nothing is copied.
-        factor, _ = spotrf(gram.T, lower=True, clean=False, overwrite_a=True)
-        inverse = spotri(factor, lower=True, overwrite_c=True)[0].T
+        inverse = inverse_gram(pairs, scale, penalty, workers)
         return neighbours.ridge_weights(inverse, N_LINKS, workers)
     weights, roots = scale.repeat(np.diff(pairs.indptr)), np.sqrt(past.popularity, dtype=np.float32)
     items, gram = neighbours.cooccurrence(

@@ -127,7 +127,7 @@ def test_failed_and_capped_rows_say_so_and_the_rest_go_on(trials_here):
     )
     assert found.results.status.tolist() == ["failed", "capped"]
     assert "diverged" in found.results.error[0]
-    assert [row[0] for row in found.tables[0].rows] == ["BPR (failed)", "NLGCL (capped)"]
+    assert [row[0] for row in found.tables[0].rows[:2]] == ["BPR (failed)", "NLGCL (capped)"]
 
     mended = settings | {"BPR.learning_rate": 0.01, "preset": "fast"}
     found = nl.compare(clicks(), models="BPR,NLGCL", seeds=1, out="c", **mended)

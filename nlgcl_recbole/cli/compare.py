@@ -26,7 +26,8 @@ def compare(
     """Compare models on one split, and write the tables and a report. Run it again to resume.
 
     A setting, --KEY VALUE, goes to every model that has it, and --SGL.ssl_tau 0.2 to the row
-    with that name or label. See docs/comparing.md.
+    with that name or label. Models are tested alone; --blend tests each with its blend.
+    See docs/comparing.md.
     """
     arguments = arguments_of(context)
     comparison = nl.compare(**arguments)

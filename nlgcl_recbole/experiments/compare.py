@@ -22,6 +22,7 @@ def compare(
     models: Models = f"{DEFAULT},SGL,SimGCL,NCL",
     seeds: int = 5,
     trials: int | None = None,
+    blend: bool | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
     workers: int | None = None,
@@ -31,29 +32,35 @@ def compare(
 ) -> "Comparison":
     """Train and test each model under each seed and, with `out`, write the tables and the report.
 
-    `trials` first gives each model that many trials on the validation pairs. A setting applies to
-    every model that has it, and `SGL.ssl_tau` to one. A model may be a class of your own, and with
-    a label, as in `plain=NLGCL`, may appear again. The same call again resumes.
+    `trials` first gives each model that many trials on the validation pairs. Models are tested
+    alone, or with `blend` as `train` would serve them. A setting applies to every model that has
+    it, and `SGL.ssl_tau` to one. A model may be a class of your own, and with a label, as in
+    `plain=NLGCL`, may appear again. The same call again resumes.
     """
     if "model" in settings:
         raise UserError("A comparison takes --models, not --model.")
     asked: dict[str, Any] = {"seeds": seeds, "trials": trials, "workers": workers, "ray": ray}
     options = ExperimentSettings.check(asked | {"overwrite": overwrite})
+    settings |= {} if blend is None else {"blend": blend}
     model_set = ModelSet(models, preflight.overrides_of(data, config_files, settings))
+    # A preset's own `blend` is for `train`. One folder may hold runs of both kinds.
+    blends = model_set.rows[0].given.get("blend", False)
+    kept = {key: value for key, value in model_set.kept.items() if key != "blend"}
     if options.trials:
         preflight.require_validation(model_set.rows[0])
 
     from nlgcl_recbole.experiments.runner import open_runner
 
-    with open_runner("compare", data, model_set.rows, options, out, model_set.kept) as runner:
+    with open_runner("compare", data, model_set.rows, options, out, kept) as runner:
         from nlgcl_recbole.reports.appendix import Origin
         from nlgcl_recbole.reports.comparison import Comparison
 
         ruled = model_set.with_one_stopping_rule(runner.settled)
         found = {model: _tuned(runner, model, own, options.trials) for model, own in ruled.items()}
-        entries = runner.test({m: (found[m][0], own) for m, own in ruled.items()}, options.seeds)
+        variants = {model: (found[model][0], own) for model, own in ruled.items()}
+        entries = runner.test(variants, options.seeds, blend=blends)
         tuned = {model: count for model, (_, count) in found.items()}
-        comparison = Comparison(entries, runner.data, options.trials, tuned)
+        comparison = Comparison(entries, runner.data, runner.references(), options.trials, tuned)
         if out is not None:
             asked |= {"models": models, "config_files": config_files, "out": out}
             command = command_line("compare", data, asked, settings)

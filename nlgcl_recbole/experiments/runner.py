@@ -19,7 +19,7 @@ from nlgcl_recbole.settings.unused import refuse_ignored
 from nlgcl_recbole.store import migrations
 from nlgcl_recbole.store.experiment_folder import ExperimentFolder
 from nlgcl_recbole.store.plan import MACHINE_KEYS, Plan
-from nlgcl_recbole.store.result import Failure, FitResult
+from nlgcl_recbole.store.result import Failure, FitResult, Reference
 from nlgcl_recbole.workers.cluster import Cluster, require_ray
 from nlgcl_recbole.workers.pool import Pool, Shared
 from nlgcl_recbole.workers.processes import Processes
@@ -78,14 +78,25 @@ class TrialRunner:
                 bar.advance(line)
         return [Entry(t.group, t.config, t.point, outcomes[t.digest]) for t in trials]
 
-    def test(self, variants: Variants, seeds: int, probe: "Probe | None" = None) -> list[Entry]:
-        """Each variant under each seed."""
+    def test(
+        self, variants: Variants, seeds: int, probe: "Probe | None" = None, blend: bool = False
+    ) -> list[Entry]:
+        """Each variant under each seed, alone or with its `blend`."""
         trials, first = [], self.config.run.seed
         for name, (point, overrides) in variants.items():
             for seed in range(first, first + seeds):
                 config = self.settled(resolve(*overrides, point, {"seed": seed % 2**32}))
+                config = config.changed(blend=blend)
                 trials.append(Trial(f"{name}, seed {seed}", config, point, name, probe))
         return self.run(trials)
+
+    def references(self) -> dict[str, Reference]:
+        """They are quick and need no training, so they take no worker and are not stored."""
+        from nlgcl_recbole.ops.numba.runtime import all_cores
+        from nlgcl_recbole.pipeline.blending import tested_references
+
+        threads = self.config.run.threads or all_cores()
+        return tested_references(self.config, self._shared.opened(), threads)
 
     def _say(self, trial: Trial, outcome: FitResult | Failure, ending: str = "") -> None:
         if isinstance(outcome, Failure):
@@ -123,7 +134,7 @@ def open_runner(
             stack.enter_context(folder.held())
         source, config = preflight.locate(data, rows[0])
         preflight.mention_idle(config)
-        if config.given.get("blend"):
+        if config.given.get("blend") and verb != "compare":
             console.print("Trials judge each model alone, so blend has no effect here.")
         preflight.import_recbole()
         from nlgcl_recbole.pipeline.prepare import prepare

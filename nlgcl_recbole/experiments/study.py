@@ -69,7 +69,7 @@ def study(
         variants, omitted = _variants(design, model_set, runner.settled)
         probe = getattr(probes, design.probe) if design.probe else None
         entries = runner.test(variants, options.seeds, probe)
-        found = Study(name, design, entries, runner.data, omitted)
+        found = Study(name, design, entries, runner.data, runner.references(), omitted)
         if out is not None:
             asked |= {"models": models, "config_files": config_files, "out": out}
             command = command_line(f"study {name}", data, asked, settings)

@@ -69,7 +69,8 @@ def run_trial(
     """In a worker. `code` holds the model's class, if that is the user's own."""
     import_recbole()
     from nlgcl_recbole.models.own_code import unpacked
-    from nlgcl_recbole.pipeline.fit import attempt
+    from nlgcl_recbole.pipeline.blending import fit_with_blend
+    from nlgcl_recbole.pipeline.fit import attempt, fit
 
     global _is_warm
     try:
@@ -81,7 +82,8 @@ def run_trial(
             _is_warm = True
         # A tested run is timed, so it prepares everything itself.
         graph = None if tests else shared_graph(split)
-        return attempt(resolve(settings), split, tests=tests, graph=graph, probe=probe)
+        way = fit_with_blend if settings["blend"] else fit
+        return attempt(resolve(settings), split, way, tests=tests, graph=graph, probe=probe)
     except Exception as error:
         traceback.print_exc()
         return Failure(f"{type(error).__name__}: {error}")

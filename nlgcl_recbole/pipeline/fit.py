@@ -92,14 +92,16 @@ def fit(
     return replace(result, config=config.recorded(), peak_mib=memory.peak_mib())
 
 
-def attempt(config: RunConfig, split: Split, **options: Any) -> FitResult | Failure:
+def attempt(
+    config: RunConfig, split: Split, way: Callable[..., FitResult] = fit, **options: Any
+) -> FitResult | Failure:
     """`fit`, as one trial among many: it prints nothing, and a bad setting ends only this one."""
     # A `device` with a number outranks `gpu_id`.
     if config.run.gpu_id == "0" and (n_gpus := torch.cuda.device_count()):
         config = config.changed(gpu_id=own_gpu(n_gpus))
     try:
         with memory.explained(), redirect_stderr(StringIO()) as said:
-            result = fit(config, split, **options)
+            result = way(config, split, **options)
     except UserError as error:
         return Failure(str(error))
     return replace(result, remarks=list(dict.fromkeys(said.getvalue().splitlines())))
@@ -116,11 +118,12 @@ def _tested(
     """Every metric on every user, with the earlier parts masked."""
     started, settings, validated = time.perf_counter(), config.training, None
     valid, test = questions(split.pairs, split.repeats, split.is_future)
+    has_vectors = isinstance(scorer, VectorScorer)
     # A blend that is served has validation metrics of its own.
-    if valid.target.nnz and not (serves and config.run.blend):
+    if valid.target.nnz and not (serves and config.run.blend and has_vectors):
         validated = valid.evaluator(settings, max(settings.topk) + SPARE_RANKS).evaluate(scorer)
     # Among the tied scores of a model with no vectors, a short list is not the start of a long one.
-    reuse = validated if isinstance(scorer, VectorScorer) else None
+    reuse = validated if has_vectors else None
     tested = test.evaluator(settings).evaluate(scorer, reuse)
     return replace(
         result,

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import ttest_rel
 
 from nlgcl_recbole.models.ease import EASE
@@ -15,10 +16,20 @@ from nlgcl_recbole.models.registry import DEFAULT
 from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.appendix import Origin, appendix
 from nlgcl_recbole.reports.differences import described
-from nlgcl_recbole.reports.entries import Entry, Runs, about, frame, metric_title, shown_point
+from nlgcl_recbole.reports.entries import (
+    Entry,
+    Part,
+    Runs,
+    about,
+    frame,
+    metric_title,
+    prefixed,
+    shown_point,
+)
 from nlgcl_recbole.reports.page import page, write_files
 from nlgcl_recbole.reports.tables import Cell, Table
-from nlgcl_recbole.store.result import DataSummary
+from nlgcl_recbole.reports.verdict import REFERENCE_TITLES
+from nlgcl_recbole.store.result import DataSummary, Reference
 
 _LEVEL = 0.05
 # A p-value earns a star for each of these that it is below.
@@ -42,17 +53,24 @@ def holm(p_values: list[float]) -> list[float]:
 class Comparison(Runs):
     """`results` is `results.csv` as a DataFrame, and `str()` gives the tables as text.
 
-    `tuned` has the number of trials that each row had, of the `trials` that were asked for.
+    `reference_results` is `references.csv`. `tuned` has the number of trials that each row had, of
+    the `trials` that were asked for.
     """
 
     def __init__(
         self,
         entries: Sequence[Entry],
         data: DataSummary,
+        references: Mapping[str, Reference],
         trials: int | None,
         tuned: Mapping[str, int],
     ) -> None:
-        super().__init__(entries, data)
+        super().__init__(entries, data, references)
+        self.reference_results = pd.DataFrame(
+            {"reference": name, **own.test, **prefixed("unseen", own.test_unseen)}
+            for name, own in references.items()
+        )
+        self._blends = entries[0].config.run.blend
         self.trials, self.tuned, self.results = trials, tuned, frame(entries, "model")
         own = [entry.name for entry in entries if entry.config.spec.own_class]
         self.reference = own[0] if own else DEFAULT if DEFAULT in self.runs else entries[0].name
@@ -62,7 +80,9 @@ class Comparison(Runs):
     @cached_property
     def tables(self) -> list[Table]:
         tests = [self._significance()] if self.p_values else []
-        return [self._accuracy(), *tests, self._efficiency()]
+        has_unseen = any(own.test_unseen for own in self.references.values())
+        unseen = [self._unseen()] if has_unseen else []
+        return [self._accuracy(), *unseen, *tests, self._efficiency()]
 
     @cached_property
     def p_values(self) -> dict[tuple[str, str], float]:
@@ -89,17 +109,57 @@ class Comparison(Runs):
             [*self.label(model), *(self._starred(model, metric) for metric in self.metrics)]
             for model in self.runs
         ]
+        rows += self._reference_rows("test")
         if self._rivals:
             gains = map(self._gain, self.metrics)
             rows.append([f"{self.reference} over the best other", "", *gains])
-        header = ["Model", "Preset", *map(metric_title, self.metrics)]
         stars = (
             f"Stars mark a difference from {self.reference}, in either direction: "
             + ", ".join(f"{'*' * n} p < {level}" for n, level in enumerate(_STARS, 1))
             + ", in t-tests paired by user, with Holm's correction."
         )
-        notes = [self._method(), *[stars] * bool(self.p_values), *self._rows, *self._remarks()]
-        return Table(f"Test accuracy on {self.data['name']}", header, rows, notes)
+        notes = [self._method(), *[stars] * bool(self.p_values), *self._rows]
+        notes += [self._about_references, *self._remarks()]
+        return Table(f"Test accuracy on {self.data['name']}", self._header, rows, notes)
+
+    def _unseen(self) -> Table:
+        rows: list[list[Cell | str]] = [
+            [*self.label(model), *(self.cell(model, k, "test_unseen") for k in self.metrics)]
+            for model in self.runs
+        ]
+        rows += self._reference_rows("test_unseen")
+        note = (
+            "As in RecBole, test accuracy counts pairs that training has seen too. This table, "
+            "test_unseen, leaves those out. The significance tests are not of these figures."
+        )
+        notes = [note, self._method(), *self._rows, self._about_references]
+        title = f"Accuracy on the unseen test pairs of {self.data['name']}"
+        return Table(title, self._header, rows, notes)
+
+    @property
+    def _header(self) -> list[str]:
+        return ["Model", "Preset", *map(metric_title, self.metrics)]
+
+    def _reference_rows(self, part: Part) -> list[list[Cell | str]]:
+        return [
+            [
+                REFERENCE_TITLES[name],
+                "reference",
+                *(f"{getattr(own, part)[k]:.4f}" for k in self.metrics),
+            ]
+            for name, own in self.references.items()
+        ]
+
+    @property
+    def _about_references(self) -> str:
+        titles = " and ".join(REFERENCE_TITLES[name] for name in self.references)
+        note = (
+            f"The rows {titles} are untuned references, on the same test pairs. They take no part "
+            "in the marks, the gain or the significance tests."
+        )
+        if any(own.knows_validation for own in self.references.values()):
+            note += " Like a blend, and unlike a model alone, they know the validation window."
+        return note
 
     def _method(self) -> str:
         settings, sample = self.training, self.training.valid_users
@@ -115,12 +175,25 @@ class Comparison(Runs):
         ranking = "on one split, with every item ranked. The best and the runner-up are marked."
         return f"{self.spread}, {ranking} {stopping}"
 
+    @property
+    def _about_blend(self) -> str:
+        if not self._blends:
+            return "Each model is tested alone, with no blend."
+        weights = "fitted on the validation pairs" if self.data["valid"] else "left unfitted"
+        return (
+            "Each model that has vectors is tested with the blend, which adds popularity and links "
+            f"between items to its score, with weights {weights}. Early stopping and any tuning "
+            "judged the model alone."
+        )
+
     @cached_property
     def _rows(self) -> list[str]:
         """What each row is, and how much tuning it had. Every table's caption says it."""
-        notes = []
+        notes = [self._about_blend]
         for model, entry in self.firsts.items():
             notes.append(f"{model}: {described(entry.config)}")
+            if self._blends and model in self.ended and not entry.result.blend:
+                notes.append(f"{model}: tested alone, because a blend needs user and item vectors.")
             if entry.config.spec == EASE:
                 notes.append(f"{model}: solved once, since no seed changes it.")
             if count := self.tuned[model]:
@@ -163,6 +236,7 @@ class Comparison(Runs):
 
     def _efficiency(self) -> Table:
         forms = {"epoch_seconds": ".2f", "epochs": ".0f", "seconds": ".1f", "peak_mib": ",.0f"}
+        forms |= {"blend_seconds": ".1f"} if self._blends else {}
         rows = [
             [*self.label(model), *(format(self.cost(model, k), form) for k, form in forms.items())]
             for model in self.ended
@@ -175,6 +249,9 @@ class Comparison(Runs):
             "process, libraries included."
         )
         header = ["Model", "Preset", "Seconds an epoch", "Epochs", "Total seconds", "Peak MiB"]
+        if self._blends:
+            header.append("Blend seconds")
+            note += " The blend's seconds are not in the total, but its memory is in the peak."
         return Table("Efficiency", header, rows, [note, *self._rows] if rows else [])
 
     def write(self, folder: Path, origin: Origin) -> None:
@@ -191,6 +268,7 @@ class Comparison(Runs):
         report = page(f"Models compared on {self.data['name']}", [about(self.data)], blocks)
         contents = {
             "results.csv": self.results.to_csv(index=False),
+            "references.csv": self.reference_results.to_csv(index=False),
             "results.md": "\n\n".join(table.markdown() for table in self.tables) + "\n",
             "results.tex": "\n\n".join(table.latex() for table in self.tables) + "\n",
             "settings.json": json.dumps(settings, indent=2) + "\n",

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,13 @@ from nlgcl_recbole.reports.verdict import still_climbing
 from nlgcl_recbole.settings import properties
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.schema import RANKING_METRICS, sign_of
-from nlgcl_recbole.store.result import DataSummary, Failure, FitResult, Metrics
+from nlgcl_recbole.store.result import DataSummary, Failure, FitResult, Metrics, Reference
 
 _SPELLING = {name.lower(): name for name in RANKING_METRICS}
+# A smaller difference may not show in a table.
+_ROUNDING = 1e-4
+# The test pairs, or only those that training has not seen.
+Part = Literal["test", "test_unseen"]
 
 
 class Entry(NamedTuple):
@@ -47,7 +51,8 @@ class Entry(NamedTuple):
     def costs(self) -> dict[str, float]:
         result = self.result
         epoch_seconds = statistics.median(row["train_seconds"] for row in result.history)
-        kept = ("epochs", "best_epoch", "seconds", "peak_mib")
+        kept = ["epochs", "best_epoch", "seconds", "peak_mib"]
+        kept += ["blend_seconds"] * self.config.run.blend
         return {"epoch_seconds": epoch_seconds} | {key: getattr(result, key) for key in kept}
 
     @property
@@ -79,6 +84,10 @@ def about(data: DataSummary) -> str:
     )
 
 
+def prefixed(prefix: str, metrics: Metrics) -> dict[str, float]:
+    return {f"{prefix}_{key}": value for key, value in metrics.items()}
+
+
 def frame(entries: Sequence[Entry], name: str) -> pd.DataFrame:
     """A row for each run, and a column for each test metric."""
     rows = []
@@ -87,7 +96,10 @@ def frame(entries: Sequence[Entry], name: str) -> pd.DataFrame:
         row = {name: entry.name, "preset": run.preset, "seed": run.seed, "status": entry.status}
         if not entry.error:
             result = entry.result
-            row |= {**result.test} | {f"valid_{key}": value for key, value in result.valid.items()}
+            row |= {**result.test} | prefixed("valid", result.valid)
+            row |= prefixed("unseen", result.test_unseen)
+            if entry.config.run.blend:
+                row |= prefixed("alone", result.test_model_alone or result.test)
             row |= entry.costs | {"threads": result.config["threads"]}
         rows.append(row)
     table = pd.DataFrame(rows)
@@ -106,14 +118,19 @@ def metrics_table(title: str, columns: Mapping[str, Metrics], *notes: str) -> Ta
 class Runs:
     """Tested runs, grouped by name. Each group has one run for each seed."""
 
-    def __init__(self, entries: Sequence[Entry], data: DataSummary) -> None:
+    def __init__(
+        self, entries: Sequence[Entry], data: DataSummary, references: Mapping[str, Reference]
+    ) -> None:
         self.entries, self.data, self.training = entries, data, entries[0].config.training
+        self.references = references
         self.runs: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             self.runs[entry.name].append(entry)
         # A mean over only the seeds that ended would flatter a model that diverges.
         self.ended = {m: r for m, r in self.runs.items() if all(not e.error for e in r)}
         self.metrics = next((list(runs[0].result.test) for runs in self.ended.values()), [])
+        chosen = self.training.valid_metric.lower()
+        self.metric = chosen if chosen in self.metrics else next(iter(self.metrics), chosen)
         seeds = len(entries) // len(self.runs)
         self.spread = (
             f"Mean ± sample deviation over {seeds} training seeds" if seeds > 1 else "One seed"
@@ -141,11 +158,11 @@ class Runs:
         is_fast = any(entry.config.run.preset == "fast" for entry in self.entries)
         return [FAST_WAS_TUNED] if is_fast else []
 
-    def scores(self, name: str, metric: str) -> list[float]:
-        return [entry.result.test[metric] for entry in self.ended[name]]
+    def scores(self, name: str, metric: str, part: Part = "test") -> list[float]:
+        return [getattr(entry.result, part)[metric] for entry in self.ended[name]]
 
-    def merit(self, name: str, metric: str) -> float:
-        return sign_of(metric) * float(np.mean(self.scores(name, metric)))
+    def merit(self, name: str, metric: str, part: Part = "test") -> float:
+        return sign_of(metric) * float(np.mean(self.scores(name, metric, part)))
 
     def cost(self, name: str, kind: str) -> float:
         return float(np.mean([entry.costs[kind] for entry in self.ended[name]]))
@@ -159,17 +176,27 @@ class Runs:
             name += f" ({status}{share})"
         return [name, runs[0].config.run.preset]
 
-    def cell(self, name: str, metric: str) -> Cell:
+    def cell(self, name: str, metric: str, part: Part = "test") -> Cell:
         if name not in self.ended:
             return Cell("")
-        ahead = sum(self.merit(other, metric) > self.merit(name, metric) for other in self.ended)
+        merits = {other: self.merit(other, metric, part) for other in self.ended}
+        ahead = sum(merit > merits[name] for merit in merits.values())
         rank = {0: BEST, 1: RUNNER_UP}.get(ahead) if len(self.ended) > 1 else None
-        return Cell(mean_and_deviation(self.scores(name, metric)), rank)
+        return Cell(mean_and_deviation(self.scores(name, metric, part)), rank)
 
     def _is_near_chance(self, entry: Entry) -> bool:
         """A random list of `k` items recalls about `k / items`."""
         k = min(entry.config.training.topk)
         return entry.result.test.get(f"recall@{k}", np.inf) < 1.5 * k / self.data["items"] < 1
+
+    def _below_popularity(self, name: str) -> list[str]:
+        kind = "trending" if "trending" in self.references else "popularity"
+        ours = np.mean(self.scores(name, self.metric))
+        theirs = self.references[kind].test[self.metric]
+        if sign_of(self.metric) * (theirs - ours) <= _ROUNDING:
+            return []
+        figures = f"{metric_title(self.metric)}: {ours:.4f} against {theirs:.4f}"
+        return [f"ended below {'recent ' * (kind == 'trending')}popularity in {figures}."]
 
     def mishaps(self, name: str) -> list[str]:
         runs = self.runs[name]
@@ -179,6 +206,7 @@ class Runs:
             said.append(f"cut short by the limit of {limit:g} s a run.")
         if any(map(self._is_near_chance, self.ended.get(name, ()))):
             said.append("ended near chance. A slow starter needs a larger --stopping_step.")
+        said += self._below_popularity(name) if name in self.ended else []
         for result in (entry.result for entry in runs if not entry.error):
             said += [*still_climbing(result.history, self.training.valid_metric), *result.remarks]
         said += filter(None, [properties.ours("defects").get(runs[0].config.spec.name)])

@@ -13,7 +13,7 @@ from nlgcl_recbole.reports.entries import Entry, about, frame, mean_and_deviatio
 from nlgcl_recbole.reports.page import page, rendered, write_files
 from nlgcl_recbole.reports.tables import Cell, Table
 from nlgcl_recbole.settings.schema import StudyDesign
-from nlgcl_recbole.store.result import DataSummary
+from nlgcl_recbole.store.result import DataSummary, Reference
 
 _PROBED = {
     "alignment": "Alignment",
@@ -36,9 +36,10 @@ class Study(study_plots.StudyRuns):
         design: StudyDesign,
         entries: Sequence[Entry],
         data: DataSummary,
+        references: Mapping[str, Reference],
         omitted: Mapping[str, str],
     ) -> None:
-        super().__init__(design, entries, data)
+        super().__init__(design, entries, data, references)
         self.name, self.omitted, self.results = name, omitted, frame(entries, "variant")
         arrays = [{} if entry.error else entry.result.arrays for entry in entries]
         self.probed = [key for key in _PROBED if any(key in own for own in arrays)]

@@ -1,6 +1,6 @@
 """Each study's plot, and the runs that it shows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,7 @@ from scipy.stats import vonmises
 from nlgcl_recbole.reports.entries import Entry, Runs, metric_title
 from nlgcl_recbole.reports.plots import blank, literal
 from nlgcl_recbole.settings.schema import StudyDesign
-from nlgcl_recbole.store.result import DataSummary
+from nlgcl_recbole.store.result import DataSummary, Reference
 
 # Of the kernel that smooths the angles: about 0.14 radians wide.
 _CONCENTRATION = 50
@@ -28,11 +28,15 @@ def _stratum_labels(counts: np.ndarray) -> pd.Series:
 
 
 class StudyRuns(Runs):
-    def __init__(self, design: StudyDesign, entries: Sequence[Entry], data: DataSummary) -> None:
-        super().__init__(entries, data)
-        chosen = self.training.valid_metric.lower()
+    def __init__(
+        self,
+        design: StudyDesign,
+        entries: Sequence[Entry],
+        data: DataSummary,
+        references: Mapping[str, Reference],
+    ) -> None:
+        super().__init__(entries, data, references)
         self.design = design
-        self.metric = chosen if chosen in self.metrics else next(iter(self.metrics), chosen)
 
     @cached_property
     def strata(self) -> pd.DataFrame:

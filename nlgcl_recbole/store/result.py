@@ -91,7 +91,7 @@ class FitResult:
     test: Metrics = field(default_factory=dict)
     # Under `keep_repeats`: `test`, without the pairs that training has seen.
     test_unseen: Metrics = field(default_factory=dict)
-    # A run's `valid` and `test` are those of what it serves. A trial has none of these.
+    # A run's `valid` and `test` are those of what it serves. A trial has no references.
     test_model_alone: Metrics = field(default_factory=dict)
     test_new_users: Metrics = field(default_factory=dict)
     references: Mapping[str, Metrics] = field(default_factory=dict)
@@ -127,6 +127,14 @@ class FitResult:
         fitted = {key: value for key, value in metadata.items() if key not in names}
         own = {key: metadata[key] for key in metadata.keys() & names - {"epochs", "score"}}
         return cls(**own, fitted=fitted, arrays=arrays)
+
+
+class Reference(NamedTuple):
+    """The metrics of a simple recommender, under the names that a `FitResult` gives them."""
+
+    test: Metrics
+    test_unseen: Metrics
+    knows_validation: bool
 
 
 class Failure(NamedTuple):

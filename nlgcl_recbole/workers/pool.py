@@ -17,6 +17,9 @@ class Shared:
     def __init__(self, value: Any) -> None:
         self.key, self.packed = uuid4().hex, pickle.dumps(value)
 
+    def opened(self) -> Any:
+        return pickle.loads(self.packed)
+
 
 class Task(NamedTuple):
     """A worker calls `function(shared value, *arguments)`."""

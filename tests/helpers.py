@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,6 +24,11 @@ needs_gnn = pytest.mark.skipif(not find_spec("recbole_gnn"), reason="no RecBole-
 
 def clicks(users=120, items=90, each=14, seed=0):
     """Three communities; a user mostly clicks within their own."""
+    return _clicks(users, items, each, seed).copy()
+
+
+@cache
+def _clicks(users, items, each, seed):
     rng = np.random.default_rng(seed)
     rows = []
     for user in range(users):

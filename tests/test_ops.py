@@ -1,5 +1,6 @@
 """Each fast operation against its naive twin, in value and gradient."""
 
+from dataclasses import replace
 from functools import wraps
 from importlib import import_module
 from itertools import cycle
@@ -52,6 +53,26 @@ class OnCuda:
         return call
 
 
+def spare_the_interpreter(monkeypatch):
+    """Leaves out two things that take most of the time of Triton's interpreter, to no effect."""
+    interpreter = import_module("triton.runtime.interpreter")
+    builder, patch, patched = interpreter.interpreter_builder, interpreter._patch_lang, set()
+
+    def patch_once_a_launch(function):
+        if function.__module__.startswith("nlgcl_recbole"):
+            patched.clear()
+        elif function.__module__ in patched:
+            return None
+        patched.add(function.__module__)
+        return patch(function)
+
+    # It patches the whole language again at each call of a function such as `tl.sum`.
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once_a_launch)
+    # It looks for overflow in each operation on integers, and drops the answer unless debugging.
+    options = replace(builder.options, sanitize_overflow=builder.options.debug)
+    monkeypatch.setattr(builder, "options", options)
+
+
 ON_A_GPU = [pytest.param(f"{name} on cuda", marks=needs_gpu) for name in ("torch", "triton")]
 
 
@@ -64,6 +85,7 @@ def ops(request, monkeypatch):
         if torch.cuda.is_available():
             pytest.skip("a GPU runs the compiled kernels")
         pytest.importorskip("triton")
+        spare_the_interpreter(monkeypatch)
         if handle := getattr(request.function, "hypothesis", None):
             # The interpreter is slow, so it takes every fourth example.
             test, turns = handle.inner_test, cycle([False, False, False, True])

@@ -4,13 +4,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks
+from nlgcl_recbole.training import isolation
 
 if not torch.cuda.is_available():
     # Triton then runs its kernels in NumPy. It reads this as it is imported.
     os.environ["TRITON_INTERPRET"] = "1"
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # BLAS threads spin until all have a core, which is slow where another worker holds one.
+    isolation.threadpool_limits = lambda _, kind: threadpool_limits(1, kind)
 
 settings.register_profile(
     "seeded",
@@ -26,6 +32,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def blas_threads(monkeypatch):
+    """BLAS takes the run's threads, as it does for a user and in any new process."""
+    monkeypatch.setattr(isolation, "threadpool_limits", threadpool_limits)
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def test_it_lands_between_a_floor_and_a_ceiling_on_ml_100k(model):
     assert 0.22 < result["test"]["ndcg@10"] < 0.35
 
 
+@pytest.mark.usefixtures("blas_threads")
 def test_it_repeats_resumes_and_serves_as_it_was_saved(model, monkeypatch):
     settings = QUICK | {"model": model, "epochs": 6, "stopping_step": 6, "threads": 2}
     clicks().to_csv("c.csv")

@@ -22,6 +22,7 @@ def _clicks():
 
 
 @pytest.mark.parametrize(("name", "status"), [("SIGINT", 130), ("SIGTERM", 143), ("SIGKILL", -9)])
+@pytest.mark.usefixtures("blas_threads")
 def test_a_signal_leaves_a_usable_run_that_resumes_to_the_same_weights(name, status):
     words = ["train", "--data=c.csv", "--out=r", *(f"--{k}={v}" for k, v in LONG.items())]
     process = subprocess.Popen(

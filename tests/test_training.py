@@ -76,6 +76,7 @@ def test_the_test_split_is_scored_once_by_each_scorer(monkeypatch):
 
 
 @pytest.mark.parametrize("backend", ["numba", "torch"])
+@pytest.mark.usefixtures("blas_threads")
 def test_a_seed_fixes_the_result_and_leaves_the_callers_state_alone(backend):
     table = clicks(users=1500, items=300)
     torch.manual_seed(5)

@@ -63,6 +63,11 @@ def test_the_readmes_walk_through_runs_from_the_wheel(installed):
     env = os.environ | {"PYTHONPATH": str(site), "PATH": f"{site / 'bin'}:{os.environ['PATH']}"}
     where = run(sys.executable, "-c", "import nlgcl_recbole as n; print(n.__file__)", env=env)
     assert where.startswith(str(site))
+    # Other tests have compiled the kernels. numba takes these only where the source is the same.
+    kernels = "nlgcl_recbole/ops/numba/__pycache__"
+    (site / kernels).mkdir(exist_ok=True)
+    for file in (ROOT / kernels).glob("*.nb[ci]"):
+        shutil.copy(file, site / kernels)
     shutil.copytree(ROOT / "examples", "examples")
     shells = {"sh": ["bash", "-ec"], "python": [sys.executable, "-c"]}
     printed = [

@@ -88,7 +88,8 @@ def test_one_stopping_rule_and_the_same_limits_hold_for_theirs_and_ours(model):
     def result(**settings):
         return nl.train(clicks(), model=model, train_batch_size=200, **QUIET | settings).result
 
-    flat = result(learning_rate=1e-30, stopping_step=3, grace_epochs=0, average_decay=0)
+    unmixed = {} if ":" in model else {"fitted_mix": False}
+    flat = result(learning_rate=1e-30, stopping_step=3, grace_epochs=0, average_decay=0, **unmixed)
     assert (flat["best_epoch"], flat["epochs"], flat["capped"]) == (1, 4, False)
     assert result(max_steps=11)["steps"] == 11
     capped = result(time_limit=1e-9)

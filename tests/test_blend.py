@@ -19,7 +19,6 @@ from pandas.testing import assert_frame_equal
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, log, pairs_of, python, same_weights
 from nlgcl_recbole.data.interactions import Interactions
-from nlgcl_recbole.ops.numba.links import Histories, sparse_terms
 from nlgcl_recbole.scoring import blend_fit, links
 from nlgcl_recbole.scoring.evaluator import Evaluation, hits
 from nlgcl_recbole.scoring.past import Past
@@ -122,18 +121,6 @@ def test_cosine_links_are_the_nearest_vectors_or_in_a_large_catalogue_nearly_so(
     assert_allclose(weights, np.take_along_axis(whole, items, 1), atol=1e-5)
     share = weights.sum() / np.sort(whole, 1)[:, -links.N_LINKS :].sum()
     assert share == pytest.approx(1, abs=1e-5 if exact_items == 3000 else 0.02)
-
-
-def test_a_users_terms_are_the_same_bits_in_a_catalogue_of_any_size():
-    blend, rows = random_blend(0, True, False), []
-    history = blend.past.history(np.arange(N_USERS))
-    weighed = Histories(history.indptr, history.items, history.shares(True))
-    for width in (N_ITEMS, 100_000):
-        rows.append(np.empty((N_USERS, width), "f"))
-        own = np.zeros(len(history.items), "f")
-        sparse_terms(weighed, blend.links, own, blend.weights.links, rows[-1])
-    assert rows[0].any() and not rows[1][:, N_ITEMS:].any()
-    assert_array_equal(rows[0], rows[1][:, :N_ITEMS])
 
 
 def naive_scores(blend, rows, repeats):

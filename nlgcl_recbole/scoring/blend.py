@@ -9,7 +9,6 @@ import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba import links
 from nlgcl_recbole.ops.numba.pairs import Pairs, dots
-from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import Workers, all_cores
 from nlgcl_recbole.ops.numba.topk import Ranker
 from nlgcl_recbole.scoring.links import unit
@@ -134,13 +133,12 @@ class BlendScorer(VectorScorer):
         weighed = links.Histories(history.indptr, history.items, shares)
         return _Sides(queries, weighed, self.own_terms(history))
 
-    def _terms(self, sides: _Sides, low: int, high: int) -> np.ndarray:
-        """The sparse terms of a range of the users at every item, in whole panels."""
-        weights, width = self.weights, -(-len(self.item_vectors) // COLUMNS) * COLUMNS
-        rows = np.empty((high - low if self._has_terms else 0, width), np.float32)
-        tile = sides.history._replace(indptr=sides.history.indptr[low : high + 1])
-        links.sparse_terms(tile, self.links, sides.own, weights.links, rows)
-        return rows
+    def _linking(
+        self, sides: _Sides
+    ) -> tuple[links.Histories, links.Links, np.ndarray, np.ndarray]:
+        """The arguments of `sparse_terms`."""
+        own = sides.own if self.past.repeats else sides.own[:0]
+        return sides.history, self.links, own, self.weights.links
 
     @cached_property
     def _has_terms(self) -> bool:
@@ -174,20 +172,21 @@ class BlendScorer(VectorScorer):
             for first in range(start, stop, _USERS_A_BATCH):
                 batch = slice(first, min(first + _USERS_A_BATCH, stop))
                 sides = self._sides(users[batch], rows_of(recent, batch))
-                queries = sides.queries
-                for low in range(0, len(queries), links.USERS_A_TILE):
-                    high = min(low + links.USERS_A_TILE, len(queries))
-                    own, bonus = slice(first + low, first + high), self._terms(sides, low, high)
-                    found = ranker.top_k(queries[low:high], mask, rows[own], k, allowed, 1, bonus)
-                    items[own], scores[own] = found
+                tiles = links.sparse_terms(*self._linking(sides)) if self._has_terms else [None]
+                low = 0
+                for bonus in tiles:
+                    tile = slice(low, low := low + len(bonus.indptr) - 1 if bonus else len(users))
+                    queries, own = sides.queries[tile], rows[batch][tile]
+                    found = ranker.top_k(queries, mask, own, k, allowed, 1, bonus)
+                    items[batch][tile], scores[batch][tile] = found
 
         self._workers(threads).evenly(rank, len(users), len(self.item_vectors))
         return items, scores
 
     def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
         sides = self._sides(users, None)
-        scores, sparse = sides.queries @ self.item_table.T, self._terms(sides, 0, len(users))
-        return scores + sparse[:, : scores.shape[1]] if len(sparse) else scores
+        terms = [tile.toarray() for tile in links.term_rows(*self._linking(sides))]
+        return sides.queries @ self.item_table.T + np.concatenate(terms)
 
     def signals(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
         """`[users, items, signals]` for a row of items each. `weights.flat` makes it a score."""

@@ -118,7 +118,8 @@ class BlendBreakdown(Breakdown):
         weighed = links.Histories(history.indptr, history.items, shares)
         linked = links.terms(links.sums(weighed, scorer.links, self.pairs), scorer.weights.links)
         own, usual = scorer.own_terms(history), scorer.usual_shares
-        mean = links.mean_terms(weighed, scorer.links, scorer.weights.links, usual)
+        tiles = links.term_rows(weighed, scorer.links, own[:0], scorer.weights.links)
+        mean = np.concatenate([tile @ usual for tile in tiles])
         parts.append((linked.reshape(shape), mean))
         mean = np.bincount(history.owners, own * usual[history.items], len(self.users))
         parts.append((np.append(0, own)[self.own.find(self.pairs)].reshape(shape), mean))

@@ -10,7 +10,8 @@ from numba.extending import overload
 from nlgcl_recbole.ops.numba.compiling import inlined, kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
 from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
-from nlgcl_recbole.ops.numba.sparse import Array, Csr, dot_rows
+from nlgcl_recbole.ops.numba.sparse import Array, Csr
+from nlgcl_recbole.ops.numba.vectors import dot_rows
 
 NORM_FLOOR = 1e-12
 # The most logits in a tile, and the most anchors.

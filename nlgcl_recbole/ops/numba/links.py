@@ -1,20 +1,20 @@
 """Sums of the links from a user's items, and the terms that they add to a score."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba.compiling import inlined, kernel
+from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.pairs import Pairs
 from nlgcl_recbole.ops.numba.runtime import Workers
-from nlgcl_recbole.ops.numba.sparse import Array
+from nlgcl_recbole.ops.numba.sparse import Array, Csr
 
 # A sum `x` enters a score as `√x`, as `x`, and as `x / (x + _FAINT)`: whether there is any link.
 N_CURVES, _FAINT = 3, 0.01
-# In the time that it takes to follow one link, vector instructions pass this many items.
-_ITEMS_A_LINK = 10
 # The sparse terms of this many users stay in a thread's cache.
-USERS_A_TILE = 24
+USERS_A_TILE = 96
 _ALONE = Workers(1)
 
 
@@ -33,96 +33,127 @@ class Histories(NamedTuple):
     weights: Array
 
 
-@kernel(fastmath=False)
-def _spread(history: Histories, user: int, links: Links, kind: int, way: int, sums: Array) -> None:
-    """`sums[item]` gains each link from the user's items."""
-    for entry in range(history.indptr[user], history.indptr[user + 1]):
-        own, share = history.items[entry], history.weights[entry, way]
-        for link in range(links.items.shape[2]):
-            sums[np.uint32(links.items[own, kind, link])] += share * links.weights[own, kind, link]
+class _Scratch(NamedTuple):
+    """One user's items are numbered as they are met, so that their sums lie close together."""
 
-
-@inlined
-def _term(x: float, of_root: float, of_x: float, of_any: float) -> float:
-    size = x if x > 0 else np.float32(0)
-    return of_root * np.sqrt(size) + of_x * x + of_any * (size / (size + np.float32(_FAINT)))
+    slots: Array
+    met: Array
+    places: Array
+    sums: Array
 
 
 @kernel(fastmath=False)
-def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array, out: Array) -> None:
-    """`out[user, item] = Σ slopes[kind, way] · curves(x)`, where `x` sums the links to the item.
+def _add_terms(x: Array, slopes: Array, out: Array) -> None:
+    """`x` is left as zeros."""
+    of_root, of_x, of_any = slopes[0], slopes[1], slopes[2]
+    for place in range(len(out)):
+        size = x[place] if x[place] > 0 else np.float32(0)
+        share = size / (size + np.float32(_FAINT))
+        out[place] += of_root * np.sqrt(size) + of_x * x[place] + of_any * share
+        x[place] = 0
 
-    `own` adds a value to each of the users' own items.
+
+@kernel(fastmath=False)
+def _number(items: Array, slots: Array, met: Array, count: int, places: Array) -> int:
+    """`places` become the items' places in `met`, which those that are new join."""
+    for link in range(len(items)):
+        item = np.uint32(items[link])
+        # A slot may be left from another user, and is then not confirmed by `met`.
+        slot = np.uint32(slots[item])
+        is_new = (slot >= count) | (met[slot] != item)
+        place = count if is_new else np.int64(slot)
+        met[count], slots[item], places[link] = item, place, place
+        count += is_new
+    return count
+
+
+@kernel(fastmath=False)
+def _sparse_terms(
+    history: Histories, links: Links, own: Array, slopes: Array, scratch: _Scratch, out: Csr
+) -> None:
+    slots, met, places, sums = scratch
+    for user in range(len(out.indptr) - 1):
+        entries, count = slice(history.indptr[user], history.indptr[user + 1]), 0
+        items, shares = history.items[entries], history.weights[entries]
+        values = out.weights[out.indptr[user] :]
+        for kind in range(len(slopes)):
+            for entry in range(len(items)):
+                count = _number(links.items[items[entry], kind], slots, met, count, places)
+                strengths = links.weights[items[entry], kind]
+                for way in range(len(sums)):
+                    share, its_sums = shares[entry, way], sums[way]
+                    for link in range(len(strengths)):
+                        its_sums[np.uint32(places[link])] += share * strengths[link]
+            for way in range(len(sums)):
+                _add_terms(sums[way], slopes[kind, way], values[:count])
+        for entry in range(len(items) if len(own) else 0):
+            count = _number(items[entry : entry + 1], slots, met, count, places)
+            values[places[0]] += own[entries.start + entry]
+        indices = out.indices[out.indptr[user] :]
+        for place in range(count):
+            indices[place] = met[place]
+        out.indptr[user + 1] = out.indptr[user] + count
+
+
+def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array) -> Iterator[Csr]:
+    """`Σ slopes[kind, way] · curves(x)`, where `x` sums the links to an item, for the items that a
+    user's links reach. Any `own` adds a value to each of the users' own items.
+
+    It gives a tile of users at a time, with each row's items in no order.
     """
-    sums, n_links = np.zeros(out.shape[1], np.float32), links.items.shape[2]
-    for user in range(len(out)):
-        row, entries = out[user], range(history.indptr[user], history.indptr[user + 1])
-        for item in range(len(row)):
-            row[item] = 0
-        for kind, way in np.ndindex(slopes.shape[:2]):
-            of_root, of_x, of_any = slopes[kind, way]
-            if not (of_root or of_x or of_any):
-                continue
-            _spread(history, user, links, kind, way, sums)
-            # Both ways give the same bits. A whole row is the faster unless the links are few.
-            if len(entries) * n_links * _ITEMS_A_LINK > len(row):
-                for item in range(len(row)):
-                    row[item] += _term(sums[item], of_root, of_x, of_any)
-                    sums[item] = 0
-                continue
-            for entry in entries:
-                for link in range(n_links):
-                    other = np.uint32(links.items[history.items[entry], kind, link])
-                    row[other] += _term(sums[other], of_root, of_x, of_any)
-                    sums[other] = 0
-        for entry in entries:
-            row[history.items[entry]] += own[entry]
-
-
-def mean_terms(history: Histories, links: Links, slopes: Array, shares: Array) -> Array:
-    """For each user, the mean of what links add to every item, weighted by `shares`."""
-    own, means = np.zeros(len(history.items), np.float32), []
+    n_items, kinds, n_links = links.items.shape
+    numbers = (np.zeros(size, np.int32) for size in (n_items, n_items + 1, n_links + 1))
+    scratch = _Scratch(*numbers, np.zeros((slopes.shape[1], n_items), np.float32))
     for low in range(0, len(history.indptr) - 1, USERS_A_TILE):
         tile = history._replace(indptr=history.indptr[low : low + USERS_A_TILE + 1])
-        rows = np.empty((len(tile.indptr) - 1, len(shares)), np.float32)
-        sparse_terms(tile, links, own, slopes, rows)
-        means.append(np.einsum("ui,i->u", rows, shares))
-    return np.concatenate(means)
+        room = (np.diff(tile.indptr) * (kinds * n_links + 1)).clip(max=n_items).sum()
+        out = Csr(0 * tile.indptr, np.empty(room, np.int32), np.zeros(room, np.float32))
+        _sparse_terms(tile, links, own, slopes, scratch, out)
+        yield out
+
+
+def term_rows(
+    history: Histories, links: Links, own: Array, slopes: Array
+) -> Iterator[sp.csr_array]:
+    for indptr, items, values in sparse_terms(history, links, own, slopes):
+        yield sp.csr_array((values, items, indptr), (len(indptr) - 1, len(links.items)))
 
 
 @kernel(fastmath=False)
-def _sums(start: int, stop: int, history: Histories, links: Links, at: Pairs, out: Array) -> None:
-    sums = np.zeros(len(links.items), np.float32)
+def _sums(
+    start: int, stop: int, history: Histories, links: Links, at: Pairs, sums: Array, out: Array
+) -> None:
     for user in range(start, stop):
-        pairs = range(at.indptr[user], at.indptr[user + 1])
-        for kind, way in np.ndindex(out.shape[1:]):
+        for plane in range(out.shape[1] * out.shape[2]):
+            kind, way = plane // out.shape[2], plane % out.shape[2]
             # Only these sums are read, so only they need clearing.
-            for pair in pairs:
+            for pair in range(at.indptr[user], at.indptr[user + 1]):
                 sums[at.items[pair]] = 0
-            _spread(history, user, links, kind, way, sums)
-            for pair in pairs:
+            for entry in range(history.indptr[user], history.indptr[user + 1]):
+                own, share = history.items[entry], history.weights[entry, way]
+                items, strengths = links.items[own, kind], links.weights[own, kind]
+                for link in range(len(items)):
+                    sums[np.uint32(items[link])] += share * strengths[link]
+            for pair in range(at.indptr[user], at.indptr[user + 1]):
                 out[pair, kind, way] = sums[at.items[pair]]
 
 
 def sums(history: Histories, links: Links, at: Pairs, workers: Workers = _ALONE) -> Array:
     """The `x` of `sparse_terms` at some items of each user: `[pairs, kinds, ways]`."""
     x = np.empty((len(at.items), links.items.shape[1], history.weights.shape[1]), np.float32)
-    workers.evenly(_sums, len(at.indptr) - 1, len(links.items), history, links, at, x)
+
+    def fill(start: int, stop: int) -> None:
+        _sums(start, stop, history, links, at, np.zeros(len(links.items), np.float32), x)
+
+    workers.evenly(fill, len(at.indptr) - 1, len(links.items))
     return x
-
-
-@kernel(fastmath=False)
-def _terms(x: Array, slopes: Array, out: Array) -> None:
-    for kind, way in np.ndindex(slopes.shape[:2]):
-        of_root, of_x, of_any = slopes[kind, way]
-        for pair in range(len(out)):
-            out[pair] += _term(x[pair, kind, way], of_root, of_x, of_any)
 
 
 def terms(x: Array, slopes: Array) -> Array:
     """What `sums` add to each pair's score, in the same bits as `sparse_terms` gives."""
     out = np.zeros(len(x), np.float32)
-    _terms(x, slopes, out)
+    for kind, way in np.ndindex(slopes.shape[:2]):
+        _add_terms(x[:, kind, way].copy(), slopes[kind, way], out)
     return out
 
 

@@ -1,30 +1,28 @@
 """Finding each item's nearest items, by co-occurrence or by regression."""
 
+from collections.abc import Callable
+
 import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.runtime import Workers
+from nlgcl_recbole.ops.numba.selection import best_into, keep_from
 from nlgcl_recbole.ops.numba.sparse import Array
-from nlgcl_recbole.ops.numba.topk import bar_for, beats, insert
+from nlgcl_recbole.ops.numba.vectors import dot_rows
 
 # An evenly spaced sample of this many stands for a larger item's users, or a larger user's items.
 MOST_PAIRS = 2000
 # Of Gauss-Seidel, in each local regression.
 _SWEEPS = 5
+# Only what is above 0 makes a link.
+_TINY = 1e-37
 
 
-@kernel()
-def _keep_largest(values: Array, items: Array, ids: Array, best: Array) -> None:
-    """`ids` and `best` start as zeros, and take only positive values."""
-    top, filled = np.float32(0), 0
-    for value in values:
-        top = max(top, value)
-    bar = bar_for(values, len(best), top)
-    for place in range(len(values)):
-        if values[place] >= bar and beats(values[place], items[place], best[-1], ids[-1]):
-            insert(ids, best, filled, items[place], values[place])
-            filled += 1
+def _with_rows(function: Callable[..., None], n_items: int) -> Callable[..., None]:
+    """Each call also gets rows of zeros to work in: one for items, and two for their values."""
+    kinds = np.int32, np.float32, np.float32
+    return lambda *given: function(*given, *(np.zeros(n_items + 1, kind) for kind in kinds))
 
 
 def _sides(pairs: sp.csr_array) -> list[tuple[Array, Array]]:
@@ -42,10 +40,11 @@ def _cooccurring(
     scale: Array,
     ids: Array,
     best: Array,
+    met: Array,
+    found: Array,
+    sums: Array,
 ) -> None:
     (item_ptr, users), (user_ptr, items) = by_item, by_user
-    sums, found = np.zeros(len(scale), np.float32), np.empty(len(scale), np.float32)
-    met = np.empty(len(scale) + 1, np.int32)
     for item in range(start, stop):
         count, step = 0, (item_ptr[item + 1] - item_ptr[item]) // MOST_PAIRS + 1
         for place in range(item_ptr[item], item_ptr[item + 1], step):
@@ -63,7 +62,7 @@ def _cooccurring(
         for place in range(count):
             found[place] = sums[met[place]] * scale[met[place]]
             sums[met[place]] = 0
-        _keep_largest(found[:count], met, ids[item], best[item])
+        best_into(met, found[: keep_from(_TINY, met, found[:count])], ids[item], best[item])
 
 
 def cooccurrence(
@@ -75,7 +74,9 @@ def cooccurrence(
     ids, best = np.zeros((n_items, n), np.int32), np.zeros((n_items, n), np.float32)
     # The kernel knows an item that it has met by its sum, which must not be 0.
     factors = weights.astype(np.float32).clip(min=1e-20), scale.astype(np.float32)
-    workers.by_load(_cooccurring, sides[0][0], 100, *sides, *factors, ids, best)
+    workers.by_load(
+        _with_rows(_cooccurring, n_items), sides[0][0], 100, *sides, *factors, ids, best
+    )
     return ids, best
 
 
@@ -91,7 +92,8 @@ def _gram(
     (item_ptr, users), (user_ptr, items) = by_item, by_user
     for item in range(start, stop):
         row = out[item]
-        for user in users[item_ptr[item] : item_ptr[item + 1]]:
+        for entry in range(item_ptr[item], item_ptr[item + 1]):
+            user = users[entry]
             weight = scale[user]
             for place in range(user_ptr[user + 1] - 1, user_ptr[user] - 1, -1):
                 if items[place] < item:
@@ -107,57 +109,77 @@ def gram(pairs: sp.csr_array, scale: Array, workers: Workers) -> Array:
 
 
 @kernel()
-def _ridge_weights(start: int, stop: int, inverse: Array, ids: Array, best: Array) -> None:
+def _ridge_weights(
+    start: int,
+    stop: int,
+    inverse: Array,
+    ids: Array,
+    best: Array,
+    items: Array,
+    sizes: Array,
+    row: Array,
+) -> None:
     n = len(inverse)
-    row, sizes, items = np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n, np.int32)
-    diagonal = np.empty(n, np.float32)
-    for other in range(n):
-        items[other], diagonal[other] = other, inverse[other, other]
     for item in range(start, stop):
         for other in range(n):
-            row[other] = -inverse[min(item, other), max(item, other)] / diagonal[other]
-            sizes[other] = abs(row[other])
+            entry = inverse[other, item] if other < item else inverse[item, other]
+            row[other] = -entry / inverse[other, other]
+            items[other], sizes[other] = other, abs(row[other])
         sizes[item] = 0
-        _keep_largest(sizes, items, ids[item], best[item])
-        for place in range(ids.shape[1]):
-            best[item, place] = row[ids[item, place]] if best[item, place] else 0
+        positive = sizes[: keep_from(_TINY, items, sizes[:n])]
+        for place in range(best_into(items, positive, ids[item], best[item])):
+            best[item, place] = row[ids[item, place]]
 
 
 def ridge_weights(inverse: Array, n: int, workers: Workers) -> tuple[Array, Array]:
     """The `n` entries of most size in each row of `I − Q / diag Q`, from `Q`'s upper triangle."""
     ids, best = np.zeros((len(inverse), n), np.int32), np.zeros((len(inverse), n), np.float32)
-    workers.evenly(_ridge_weights, len(inverse), 30 * len(inverse), inverse, ids, best)
+    workers.evenly(
+        _with_rows(_ridge_weights, len(inverse)),
+        len(inverse),
+        30 * len(inverse),
+        inverse,
+        ids,
+        best,
+    )
     return ids, best
 
 
 @kernel()
 def _local_ridge(
-    start: int, stop: int, ids: Array, gram: Array, diagonal: Array, out: Array, unexplained: Array
+    start: int,
+    stop: int,
+    ids: Array,
+    gram: Array,
+    diagonal: Array,
+    place_of: Array,
+    system: Array,
+    out: Array,
+    unexplained: Array,
 ) -> None:
     n = out.shape[1]
-    # An item outside the system has the place `n`, a spare column, which saves a branch.
-    place_of, system = np.full(len(ids), n, np.uint8), np.empty((n, n + 1), np.float32)
     for item in range(start, stop):
-        size, weights = np.count_nonzero(ids[item, :n]), out[item]
-        for place in range(size):
-            place_of[ids[item, place]] = place
+        size, weights = 0, out[item]
+        while size < n and ids[item, size]:
+            place_of[ids[item, size]] = size
+            size += 1
         for place in range(size):
             row, others, entries = system[place], ids[ids[item, place]], gram[ids[item, place]]
-            row[:] = 0
+            for other in range(n):
+                row[other] = 0
             for entry in range(len(others)):
                 row[place_of[np.uint32(others[entry])]] = entries[entry]
         for place in range(size):
             place_of[ids[item, place]] = n
             for other in range(place):
-                either = max(system[place, other], system[other, place])
-                system[place, other] = system[other, place] = either
+                one, mirrored = system[place, other], system[other, place]
+                system[place, other] = system[other, place] = one if one > mirrored else mirrored
         for _ in range(_SWEEPS):
             for place in range(size):
-                rest, row = gram[item, place], system[place]
-                for other in range(size):
-                    rest -= row[other] * weights[other]
+                rest = gram[item, place] - dot_rows(out, item, system, place)
+                weight = rest / diagonal[ids[item, place]]
                 # With entries left out, a system need not be positive definite.
-                weights[place] = min(max(rest / diagonal[ids[item, place]], -1), 1)
+                weights[place] = -1 if weight < -1 else 1 if weight > 1 else weight
         for place in range(size):
             unexplained[item] -= weights[place] * gram[item, place]
 
@@ -168,9 +190,13 @@ def local_ridge(ids: Array, gram: Array, diagonal: Array, n: int, workers: Worke
     `gram` holds the matrix's entries at `ids`, and all others off the diagonal count as 0.
     """
     weights, unexplained = np.zeros((len(ids), n), np.float32), diagonal.copy()
-    workers.evenly(
-        _local_ridge, len(ids), n * ids.shape[1], ids, gram, diagonal, weights, unexplained
-    )
+
+    def solve(start: int, stop: int) -> None:
+        # An item outside the system has the place `n`, a spare column, which saves a branch.
+        scratch = np.full(len(ids), n, np.uint8), np.empty((n, n + 1), np.float32)
+        _local_ridge(start, stop, ids, gram, diagonal, *scratch, weights, unexplained)
+
+    workers.evenly(solve, len(ids), n * ids.shape[1])
     # `unexplained` is `1 / diag Q`, which turns a weight toward an item into one from it.
     unexplained = np.maximum(unexplained, diagonal / 2)
     return weights * unexplained[ids[:, :n]] / unexplained[:, None]

@@ -6,6 +6,7 @@ compiles several times as fast, and starts no second OpenMP pool to spin against
 They return nothing: numba crashes if Ctrl-C arrives while it turns a result into Python objects.
 """
 
+import math
 import os
 import weakref
 from collections import defaultdict, deque
@@ -16,6 +17,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 # Below this many multiplications, waking a thread costs more than it saves.
 _WORTH_A_THREAD = 400_000
@@ -79,6 +81,16 @@ class Workers:
             other.result()
 
 
+def _within(block: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
+
+
+def aligned(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """It starts at a cache line: a vector that straddles two takes twice as long."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    return _within(np.empty(size + CACHE_LINE, np.uint8), shape, dtype)
+
+
 class Buffers:
     """Aligned arrays whose memory is reused once they are dropped.
 
@@ -92,13 +104,12 @@ class Buffers:
         self._lent: defaultdict[int, list[tuple[weakref.ref, np.ndarray]]] = defaultdict(list)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-        size = int(np.prod(shape)) * dtype.itemsize
+        size = math.prod(shape) * dtype.itemsize
         capacity = 1 << size.bit_length()
         lent = self._lent[capacity]
         free = [place for place, (holder, _) in enumerate(lent) if holder() is None]
         block = lent.pop(free[-1])[1] if free else np.empty(capacity + CACHE_LINE, np.uint8)
-        start = -block.ctypes.data % CACHE_LINE
-        array = block[start : start + size].view(dtype).reshape(shape)
+        array = _within(block, shape, dtype)
         lent.append((weakref.ref(array), block))
         return array
 

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nlgcl_recbole.ops.numba.compiling import inlined, kernel
+from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
+from nlgcl_recbole.ops.numba.vectors import dot_rows
 
 Array = np.ndarray
 
@@ -120,14 +121,6 @@ def mean_of(start: int, stop: int, layers: tuple[Array, ...], out: Array) -> Non
         for layer in layers:
             for k in range(out.shape[1]):
                 out[r, k] += share * layer[r, k]
-
-
-@inlined
-def dot_rows(x: Array, i: int, y: Array, j: int) -> float:
-    total = x.dtype.type(0)
-    for k in range(x.shape[1]):
-        total += x[i, k] * y[j, k]
-    return total
 
 
 @kernel()

@@ -1,130 +1,138 @@
-"""Scoring, masking and top-k, fused over tiles that stay in cache.
+"""Exact top-k, at the cost of rough scores for all items and true ones for a few.
 
-A query's scores fall into a few hundred groups, and each group's maximum is kept as they are made.
-The `k`-th largest maximum is a bar that little more than `k` items pass, so few are looked at.
+A query's rough scores fall into a few hundred groups. The `k`-th largest of the groups' maxima,
+less twice the error of a rough score, is a bar that the best `k` items pass and few others do.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba.compiling import inlined, kernel
-from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
-from nlgcl_recbole.ops.numba.runtime import Buffers, Workers, all_cores
-from nlgcl_recbole.ops.numba.sparse import Array, dot_rows
+from nlgcl_recbole.ops.numba import screen
+from nlgcl_recbole.ops.numba.compiling import kernel
+from nlgcl_recbole.ops.numba.runtime import Workers, aligned, all_cores
+from nlgcl_recbole.ops.numba.screen import ITEMS, LIMIT, QUERIES, Rounded
+from nlgcl_recbole.ops.numba.selection import bar_for, best_into, keep_from, keep_near_best
+from nlgcl_recbole.ops.numba.sparse import Array, Csr
+from nlgcl_recbole.ops.numba.vectors import dot_rows
 
-# A tile's queries, and its panels of `COLUMNS` items.
-_QUERIES, _PANELS = 24, 96
-_GROUPS_A_RANK, _HALVINGS = 4, 24
-_NO_BONUS = np.zeros((0, 0), np.float32)
-
-
-@inlined
-def beats(score: float, item: int, other_score: float, other: int) -> bool:
-    return score > other_score or (score == other_score and item < other)
-
-
-@inlined
-def insert(ids: Array, best: Array, filled: int, item: int, score: float) -> None:
-    """Put an item into a sorted list that has `filled` entries, pushing the last out if full."""
-    place = min(filled, len(best) - 1)
-    while place > 0 and beats(score, item, best[place - 1], ids[place - 1]):
-        ids[place], best[place] = ids[place - 1], best[place - 1]
-        place -= 1
-    ids[place], best[place] = item, score
+# The queries that share one pass over the items.
+_TILE = 24
+# The groups that set the bar are made of small ones, which say where to look.
+_GROUPS_A_RANK, _SMALL_GROUP = 4, 16
+# The rough score of an item that is left out.
+_OUT = -LIMIT - 1
 
 
-@inlined
-def bar_for(maxima: Array, k: int, bound: float) -> float:
-    """A score that at least `k` of the maxima reach, and few more; all lie within `±bound`."""
-    number = maxima.dtype.type
-    bar, low, high = number(-np.inf), -bound, bound
-    for _ in range(_HALVINGS):
-        middle, count = number((low + high) / 2), np.int32(0)
-        for group in range(len(maxima)):
-            count = np.int32(count + np.int32(maxima[group] >= middle))
-        if count < k:
-            high = middle
-        else:
-            bar = low = middle
-            if count <= k + k // 16:
-                break
-    return bar
+class _Scratch(NamedTuple):
+    """A thread's memory: first for a tile of queries, and then for one."""
 
-
-@kernel(fastmath=False)
-def _note_maxima(scores: Array, offsets: Array, maxima: Array) -> None:
-    for r in range(len(scores)):
-        for c in range(COLUMNS):
-            score, top = scores[r, c] + offsets[c], maxima[r, c]
-            scores[r, c] = score
-            maxima[r, c] = score if score > top else top
+    queries: Array
+    units_and_errors: Array
+    rough: Array
+    small_groups: Array
+    groups: Array
+    maxima: Array
+    items: Array
+    scores: Array
+    # Zeros, between queries.
+    bonus: Array
 
 
 @kernel()
+def _fold(scores: Array, maxima: Array) -> None:
+    """`maxima[g] = max scores[g::len(maxima)]`."""
+    for group in range(len(maxima)):
+        maxima[group] = _OUT
+    for first in range(0, len(scores), len(maxima)):
+        run = scores[first : first + len(maxima)]
+        for group in range(len(run)):
+            maxima[group] = run[group] if run[group] > maxima[group] else maxima[group]
+
+
+@kernel()
+def _passing(rough: Array, maxima: Array, bar: int, items: Array) -> int:
+    count = np.uint64(0)
+    for group in range(len(maxima)):
+        if maxima[group] >= bar:
+            item = np.uint64(group)
+            while item < np.uint64(len(rough)):
+                items[count] = item
+                count += np.uint64(rough[item] >= bar)
+                item += np.uint64(len(maxima))
+    return np.int64(count)
+
+
+@kernel(fastmath=False)
+def _shortlist(
+    rough: Array, unit: float, error: float, linked: Array, added: Array, k: int, own: _Scratch
+) -> int:
+    """Puts the items that may be among the best `k` into `own.items`, and counts them."""
+    items, scores, count, largest = own.items, own.scores, np.uint64(0), np.float32(0)
+    for entry in range(len(linked)):
+        item = np.uint32(linked[entry])
+        items[count], scores[count] = item, np.float32(unit) * rough[item] + added[entry]
+        count += np.uint64(rough[item] != _OUT)
+        rough[item], size = _OUT, abs(added[entry])
+        largest = size if size > largest else largest
+    # Sums in float32 have errors of their own.
+    slack = 2 * error + 1e-6 * (largest + unit * LIMIT)
+
+    _fold(rough, own.small_groups)
+    _fold(own.small_groups, own.groups)
+    for group in range(len(own.groups)):
+        own.maxima[group] = own.groups[group]
+    bar = bar_for(own.maxima, k, float(_OUT), float(LIMIT))
+    is_bar = bar > _OUT and slack < unit * (bar + LIMIT)
+    kept = keep_from(unit * bar - slack if is_bar else -np.inf, items, scores[:count])
+    lowest = int(bar - slack / unit - 1) if is_bar else -LIMIT
+    found = kept + _passing(rough, own.small_groups, lowest, items[kept:])
+    for place in range(kept, found):
+        scores[place] = unit * rough[items[place]]
+    return keep_near_best(items, scores[:found], k, slack)
+
+
+@kernel(fastmath=False)
 def _rank(
     start: int,
     stop: int,
     queries: Array,
-    panels: Array,
-    offsets: Array,
-    longest: float,
-    indptr: Array,
+    table: Array,
+    rounded: Rounded,
+    barred: Array,
+    mask_ends: Array,
     masked: Array,
-    rows: Array,
-    bonus: Array,
+    bonus: Csr,
+    own: _Scratch,
     ids: Array,
     best: Array,
 ) -> None:
-    """Every score is summed in one order, so a list never depends on what it is batched with."""
-    k, width = best.shape[1], queries.shape[1]
-    most, tile = min(-(-(stop - start) // ROWS) * ROWS, _QUERIES), min(_PANELS, len(panels))
-    sets = min(-(-_GROUPS_A_RANK * k // COLUMNS), tile)
-    scores = aligned(tile * most * COLUMNS, queries).reshape(tile, most, COLUMNS)
-    maxima = aligned(sets * most * COLUMNS, queries).reshape(sets, most, COLUMNS)
-    block, own = np.zeros((most, width), queries.dtype), np.empty(sets * COLUMNS, queries.dtype)
-    ids[start:stop], best[start:stop] = 0, -np.inf
-    for low in range(start, stop, most):
-        n = min(most, stop - low)
-        block[:n] = queries[low : low + n]
-        cursor, end = indptr[rows[low : low + n]], indptr[rows[low : low + n] + 1]
-        filled = np.zeros(n, np.int64)
-        for first in range(0, len(panels), tile):
-            count = min(tile, len(panels) - first)
-            maxima[:] = -np.inf
-            for p in range(count):
-                panel_product(scores[p], block, panels[first + p], False)
-                item = (first + p) * COLUMNS
-                for r in range(n if len(bonus) else 0):
-                    own_scores, added = scores[p, r], bonus[low + r, item : item + COLUMNS]
-                    for c in range(COLUMNS):
-                        own_scores[c] += added[c]
-                for r in range(n):
-                    while cursor[r] < end[r] and masked[cursor[r]] < item + COLUMNS:
-                        scores[p, r, masked[cursor[r]] - item] = -np.inf
-                        cursor[r] += 1
-                _note_maxima(scores[p], offsets[first + p], maxima[p % sets])
+    for query in range(start, stop):
+        row = (query - start) % len(own.rough)
+        if not row:
+            for place in range(len(own.rough)):
+                if query + place < stop:
+                    worth = screen.round_query(queries[query + place], rounded, own.queries[place])
+                    own.units_and_errors[place, 0], own.units_and_errors[place, 1] = worth
+            screen.rough_scores(own.rough, own.queries, rounded.panels)
+        rough, entries = own.rough[row], slice(bonus.indptr[query], bonus.indptr[query + 1])
+        for place in range(len(barred)):
+            rough[barred[place]] = _OUT
+        for entry in range(mask_ends[query, 0], mask_ends[query, 1]):
+            rough[masked[entry]] = _OUT
+        linked, added = bonus.indices[entries], bonus.weights[entries]
+        unit, error = own.units_and_errors[row, 0], own.units_and_errors[row, 1]
+        count = _shortlist(rough, unit, error, linked, added, ids.shape[1], own)
 
-            for r in range(n):
-                its_ids, its_best = ids[low + r], best[low + r]
-                for s in range(sets):
-                    for c in range(COLUMNS):
-                        own[s * COLUMNS + c] = maxima[s, r, c]
-                bar = its_best[k - 1]
-                if filled[r] < k:
-                    bound = longest * np.sqrt(dot_rows(block, r, block, r))
-                    for group in range(len(own) if len(bonus) else 0):
-                        bound = max(bound, own[group])
-                    bar = bar_for(own, k, bound)
-                for group in range(len(own)):
-                    if own[group] < bar:
-                        continue
-                    c = group % COLUMNS
-                    for p in range(group // COLUMNS, count, sets):
-                        score, item = scores[p, r, c], (first + p) * COLUMNS + c
-                        # An empty place holds item 0 at −inf, which a masked item does not beat.
-                        if score >= bar and beats(score, item, its_best[k - 1], its_ids[k - 1]):
-                            insert(its_ids, its_best, filled[r], item, score)
-                            filled[r] += 1
+        for entry in range(len(linked)):
+            own.bonus[np.uint32(linked[entry])] = added[entry]
+        for place in range(count):
+            item = own.items[place]
+            own.scores[place] = dot_rows(queries, query, table, item) + own.bonus[item]
+        for entry in range(len(linked)):
+            own.bonus[np.uint32(linked[entry])] = 0
+        best_into(own.items, own.scores[:count], ids[query], best[query])
 
 
 @kernel()
@@ -143,17 +151,27 @@ class Ranker:
     """See `ops.ranking.Ranker`. By default it uses every core."""
 
     def __init__(self, items: Array, allowed: Array, threads: int | None = None) -> None:
-        self.items, self.threads = items, threads or all_cores()
-        self._spare = -len(items) % COLUMNS
-        by_panel = np.pad(items, ((0, self._spare), (0, 0))).reshape(-1, COLUMNS, items.shape[1])
-        self._panels = Buffers().empty((len(by_panel), items.shape[1], COLUMNS), items.dtype)
-        self._panels[:] = by_panel.transpose(0, 2, 1)
-        self._everything = self._offsets(allowed)
-        self._longest = float(np.sqrt(np.einsum("ij,ij->i", items, items).max()))
+        self.items, self.threads = np.ascontiguousarray(items, np.float32), threads or all_cores()
+        self._rounded, self._width = Rounded.of(self.items), -(-len(items) // ITEMS) * ITEMS
+        self._usually_barred = self._barred(allowed)
 
-    def _offsets(self, allowed: Array) -> Array:
-        offsets = np.where(np.pad(allowed, (0, self._spare)), 0, -np.inf)
-        return offsets.astype(self.items.dtype).reshape(-1, COLUMNS)
+    def _barred(self, allowed: Array) -> Array:
+        return np.append(np.flatnonzero(~allowed), np.arange(len(allowed), self._width))
+
+    def _scratch(self, n_queries: int, k: int) -> _Scratch:
+        tile, width = min(-(-n_queries // QUERIES) * QUERIES, _TILE), self._width
+        groups = min(-(-_GROUPS_A_RANK * k // ITEMS) * ITEMS, width)
+        small_groups = max(width // _SMALL_GROUP // ITEMS * ITEMS, groups)
+        return _Scratch(
+            np.zeros((tile, (self.items.shape[1] + 1) // 2 + 1), np.int32),
+            np.empty((tile, 2)),
+            aligned((tile, width), np.int16),
+            *(np.empty(size, np.int16) for size in (small_groups, groups)),
+            np.empty(groups, np.float32),
+            np.empty(width + 1, np.int32),
+            np.empty(width + 1, np.float32),
+            np.zeros(width, np.float32),
+        )
 
     def top_k(
         self,
@@ -163,16 +181,18 @@ class Ranker:
         k: int,
         allowed: Array | None = None,
         threads: int | None = None,
-        bonus: Array = _NO_BONUS,
+        bonus: Csr | None = None,
     ) -> tuple[Array, Array]:
-        """`bonus` is added to the scores. It has a row for each query, in whole panels."""
-        n = len(queries)
-        ids, best = np.empty((n, k), np.int64), np.empty((n, k), queries.dtype)
-        offsets = self._everything if allowed is None else self._offsets(allowed)
-        arguments = self._panels, offsets, self._longest, masked.indptr, masked.indices, rows, bonus
-        if n == 1:
-            _rank(0, 1, queries, *arguments, ids, best)
-        else:
-            workers = Workers(threads or self.threads)
-            workers.evenly(_rank, n, self.items.size, queries, *arguments, ids, best)
-        return ids, best
+        """`bonus` adds to the scores of some items, each at most once, in a row for each query."""
+        n, queries = len(queries), np.ascontiguousarray(queries, np.float32)
+        ids, best = np.zeros((n, k), np.int32), np.full((n, k), -np.inf, np.float32)
+        barred = self._usually_barred if allowed is None else self._barred(allowed)
+        ends = masked.indptr[np.add.outer(rows, (0, 1))].astype(np.int64)
+        bonus = bonus or Csr(np.zeros(n + 1, np.int64), ids.ravel()[:0], best.ravel()[:0])
+        given = queries, self.items, self._rounded, barred, ends, masked.indices, bonus
+
+        def rank(start: int, stop: int) -> None:
+            _rank(start, stop, *given, self._scratch(stop - start, k), ids, best)
+
+        Workers(threads or self.threads).evenly(rank, n, self.items.size // 4)
+        return ids.astype(np.int64), best

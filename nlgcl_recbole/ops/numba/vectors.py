@@ -1,13 +1,31 @@
-"""Shared by the two inner loops that are written as LLVM vector code."""
+"""Shared by the inner loops that are written as LLVM vector code; and the simplest of them."""
 
 from typing import Any
 
 from llvmlite import ir
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 I32, I64 = ir.IntType(32), ir.IntType(64)
 # Untyped, because callers do not pass the typing context.
 emitted: Any = intrinsic
+_DOT_LANES = 16
+
+
+def has(context: Any, feature: str) -> bool:
+    """Whether the CPU that is compiled for has these instructions."""
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:
+    """The arguments, with each array as a structure that has `data` and `shape`."""
+    return [
+        context.make_array(kind)(context, builder, value)
+        if isinstance(kind, types.Array)
+        else value
+        for kind, value in zip(signature.args, arguments, strict=True)
+    ]
 
 
 def strip(builder: Any, array: Any, row: Any, column: Any, pointer: Any) -> Any:
@@ -16,9 +34,45 @@ def strip(builder: Any, array: Any, row: Any, column: Any, pointer: Any) -> Any:
     return builder.bitcast(builder.gep(array.data, [offset]), pointer)
 
 
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
+
+
+def _add_product(builder: Any, total: Any, one: Any, other: Any) -> None:
+    product = builder.fmul(one, other, flags=["contract"])
+    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+
+
 def multiply_add(builder: Any, total: Any, factor: Any, terms: Any) -> None:
     """`*total += factor · terms`, for a scalar `factor`."""
-    factor = builder.insert_element(terms.type(None), factor, I32(0))
-    factor = builder.shuffle_vector(factor, factor, ir.VectorType(I32, terms.type.count)(None))
-    product = builder.fmul(factor, terms, flags=["contract"])
-    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+    _add_product(builder, total, broadcast(builder, factor, terms.type.count), terms)
+
+
+@emitted
+def dot_rows(typing: Any, x: Any, i: Any, y: Any, j: Any) -> Any:
+    """`x[i] · y[j]`. It is summed in one order, so that it has the same bits in every kernel."""
+    if not (x.layout == y.layout == "C" and x.dtype == y.dtype):
+        return None
+    return x.dtype(x, types.int64, y, types.int64), _emit_dot
+
+
+def _emit_dot(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    x, i, y, j = arrays(context, builder, signature, arguments)
+    number, width = context.get_data_type(signature.return_type), builder.extract_value(x.shape, 1)
+
+    def summed(start: Any, stop: Any, lanes: int) -> Any:
+        vector = ir.VectorType(number, lanes)
+        total = cgutils.alloca_once(builder, vector)
+        builder.store(vector(None), total)
+        with cgutils.for_range_slice(builder, start, stop, I64(lanes)) as (column, _):
+            places = (strip(builder, *row, column, vector.as_pointer()) for row in ((x, i), (y, j)))
+            _add_product(builder, total, *(builder.load(place, align=1) for place in places))
+        sums = builder.load(total)
+        while lanes := lanes // 2:
+            halves = (ir.VectorType(I32, lanes)([*range(n, n + lanes)]) for n in (0, lanes))
+            sums = builder.fadd(*(builder.shuffle_vector(sums, sums, half) for half in halves))
+        return builder.extract_element(sums, I32(0))
+
+    whole = builder.sub(width, builder.urem(width, I64(_DOT_LANES)))
+    return builder.fadd(summed(I64(0), whole, _DOT_LANES), summed(whole, width, 1))

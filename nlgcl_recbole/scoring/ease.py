@@ -9,10 +9,9 @@ import scipy.sparse as sp
 
 from nlgcl_recbole import memory
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.ops.numba.panel import COLUMNS
+from nlgcl_recbole.ops.numba.pairs import Pairs, best_of
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.sparse import Csr, product
-from nlgcl_recbole.ops.numba.topk import Ranker
 from nlgcl_recbole.scoring.links import inverse_gram
 from nlgcl_recbole.scoring.scorer import Ranking, Scorer, TrainingPairs
 
@@ -58,30 +57,29 @@ class EaseScorer(Scorer):
         ones = np.ones(pairs.nnz, np.float32)
         return Csr(pairs.indptr.astype(np.int64), pairs.indices.astype(np.int32), ones)
 
-    def _sums(self, users: np.ndarray, width: int, threads: int) -> np.ndarray:
+    def _sums(self, users: np.ndarray, threads: int) -> np.ndarray:
+        width = self.trained.matrix.shape[1]
         sums = np.zeros((len(users), width), np.float32)
         Workers(threads).evenly(product, len(users), width, self._pairs, users, self.weights, sums)
         return sums
 
     def _learnt_scores(self, users: np.ndarray) -> np.ndarray:
-        return self._sums(users, self.trained.matrix.shape[1], self.threads)
+        return self._sums(users, self.threads)
 
     def top_k(
         self, users: np.ndarray, mask: sp.csr_array, k: int, *, rows: np.ndarray | None = None
     ) -> Ranking:
         rows, n_items = users if rows is None else rows, self.trained.matrix.shape[1]
         items, best = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
-        # With vectors of zeros, the ranker goes by its bonus alone, which it takes in whole panels.
-        ranker = Ranker(np.zeros((n_items, 1), np.float32), self.trained.has_item, threads=1)
-        width = n_items + -n_items % COLUMNS
 
         def rank(start: int, stop: int) -> None:
             for low in range(start, stop, _USERS_A_TILE):
                 tile = slice(low, min(low + _USERS_A_TILE, stop))
-                sums = self._sums(users[tile], width, threads=1)
-                sums[~self.has_user[users[tile]], :n_items] = self.trained.popular_order
-                zeros = np.zeros((len(sums), 1), np.float32)
-                items[tile], best[tile] = ranker.top_k(zeros, mask, rows[tile], k, bonus=sums)
+                sums = self._sums(users[tile], threads=1)
+                sums[~self.has_user[users[tile]]] = self.trained.popular_order
+                sums[:, ~self.trained.has_item] = sums[mask[rows[tile]].nonzero()] = -np.inf
+                every = Pairs.of_rows(np.broadcast_to(np.arange(n_items), sums.shape))
+                items[tile], best[tile] = best_of(every, sums.ravel(), k)
 
         Workers(self.threads).evenly(rank, len(users), n_items)
         return items, best

@@ -1,6 +1,7 @@
 """The numba kernels as autograd functions."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
 from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
-from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers
+from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, with_scratch
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
 
 # Writing a row costs about as much as reading this many neighbours.
@@ -41,10 +42,10 @@ def _all_rows(graph: Graph) -> tuple[Array, Array]:
 
 
 class NumbaOps:
-    """`Ops` on a CPU."""
+    """`Ops` on a CPU. `in_bfloat16` is for the products of a float32 contrast."""
 
-    def __init__(self, threads: int) -> None:
-        self.workers = Workers(threads)
+    def __init__(self, threads: int, in_bfloat16: bool = False) -> None:
+        self.workers, self.in_bfloat16 = Workers(threads), in_bfloat16
         self.buffers = Buffers()
 
     def propagate(
@@ -93,7 +94,7 @@ class NumbaOps:
             padded = (-(-size // COLUMNS) * COLUMNS for size in (candidates.shape[1], width))
             grads = self.buffers.empty((len(jobs), *padded), x.dtype)
             workers.by_load(
-                contrast.softmax_jobs,
+                partial(contrast.softmax_jobs, self.in_bfloat16 and x.dtype == np.float32),
                 np.append(0, jobs[:, 1]),
                 candidates.shape[1] * width,
                 *(x, x_inverse, y, y_inverse),
@@ -111,7 +112,15 @@ class NumbaOps:
         sides = (x, x_inverse, y, y_inverse, x_grad), (y, y_inverse, x, x_inverse, y_grad)
         for (matrix, load), (*side, grad) in zip(positives.index, sides, strict=True):
             pulls = np.empty(len(grad))
-            arguments = matrix, *side, temperature, cosine, grad, pulls
+            arguments = (
+                matrix,
+                *side,
+                temperature,
+                cosine,
+                grad,
+                pulls,
+                np.empty_like(matrix.weights),
+            )
             workers.by_load(contrast.finish_gradient, load, width, *arguments)
         # Either side's pulls add up to the positives' whole term.
         total = x_tensor.new_tensor(value + pulls.sum())
@@ -184,7 +193,8 @@ class _Propagate(torch.autograd.Function):
             layer = ops.at_rows(matrix, *part, layer)
             if noise:
                 key = int(torch.randint(1 << 32, ()))
-                ops.workers.evenly(perturb, len(layer), 4 * layer.shape[1], layer, noise, key)
+                add = with_scratch(perturb, layer.shape[1], layer.dtype)
+                ops.workers.evenly(add, len(layer), 4 * layer.shape[1], layer, noise, key)
             layers.append(ops.only(layer, wanted))
         mean = ops.rows_like(layer, len(wanted))
         ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)
@@ -211,7 +221,8 @@ class _Propagate(torch.autograd.Function):
         for of_layer in reversed(of_layers):
             out = ops.rows_like(some, n_nodes)
             arguments = matrix, slot, above, of_layer, of_mean, share, out
-            ops.workers.by_load(sparse.horner_step, load, out.shape[1], *arguments)
+            step = with_scratch(sparse.horner_step, len(above) + 1, np.int32, out.dtype)
+            ops.workers.by_load(step, load, out.shape[1], *arguments)
             above = out
         return None, None, None, None, None, *torch.from_numpy(above).split(sizes)
 

@@ -31,8 +31,10 @@ class _OptionalCache(FunctionCache):
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    """`numba.njit` with our options."""
+    """`numba.njit` with our options. A kernel allocates nothing, so its caller passes scratch."""
     chosen: Any = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH} | options
+    # Counting references slows both the code and its compilation.
+    chosen |= {"_nrt": False, "no_cfunc_wrapper": True}
 
     def compiled(function: Callable[..., Any]) -> Any:
         dispatcher: Any = numba.njit(**chosen)(function)
@@ -45,4 +47,6 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return compiled
 
 
-inlined = kernel(inline="always")
+def helper(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """A kernel that only kernels call, which spares compiling its wrapper for Python."""
+    return kernel(no_cpython_wrapper=True, **options)

@@ -1,15 +1,16 @@
 """InfoNCE in tiles: a block of logits is made, turned into a softmax and spent while in cache."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import types
 from numba.extending import overload
 
-from nlgcl_recbole.ops.numba.compiling import inlined, kernel
+from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
-from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, aligned, panel_product
+from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, multiply, multiply_transposed
+from nlgcl_recbole.ops.numba.runtime import aligned
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
 from nlgcl_recbole.ops.numba.vectors import dot_rows
 
@@ -36,7 +37,7 @@ def _exp2(x: Any) -> Any:
     # libm's is a call, which stops the loop being vectorised. The polynomial interpolates 2ᵗ
     # at Chebyshev points of [−½, ½], within 3e-7. The floor keeps slow denormals out.
     def polynomial(x: Any) -> Any:
-        x = max(x, f(-80))
+        x = x if x > f(-80) else f(-80)
         shifted = f(x + f(12582912 + 127))
         t = x - (shifted - f(12582912 + 127))
         power = np.int32(shifted.view(np.int32) << 23).view(np.float32)
@@ -54,22 +55,41 @@ C0, C1, C2, C3, C4, C5 = np.polynomial.Polynomial.fit(
 @kernel()
 def begin(start: int, stop: int, x: Array, cosine: bool, inverse_norm: Array, grad: Array) -> None:
     for r in range(start, stop):
-        inverse_norm[r] = 1 / max(math.sqrt(dot_rows(x, r, x, r)), NORM_FLOOR) if cosine else 1
+        norm = math.sqrt(dot_rows(x, r, x, r))
+        inverse_norm[r] = 1 / (norm if norm > NORM_FLOOR else NORM_FLOOR) if cosine else 1
         for k in range(x.shape[1]):
             grad[r, k] = 0
 
 
-@inlined
+class _Scratch(NamedTuple):
+    """A thread's memory: for a job's candidates, and then for a tile of its anchors."""
+
+    # `[panels, COLUMNS, width]`, and each panel transposed.
+    candidates: Array
+    across: Array
+    counts: Array
+    anchors: Array
+    anchor_grads: Array
+    shifts: Array
+    # Of each anchor's terms, by their column in a panel.
+    sums: Array
+    # `[panels, tile, COLUMNS]`.
+    logits: Array
+
+
+@helper()
 def _unit_rows(x: Array, inverse: Array, rows: Array, scale: float, out: Array) -> None:
     """The last row is repeated to fill `out`."""
     for r in range(len(out)):
-        row = rows[min(r, len(rows) - 1)]
+        row = rows[r if r < len(rows) else -1]
         factor = x.dtype.type(inverse[row] * scale)
         for k in range(x.shape[1]):
             out[r, k] = x[row, k] * factor
+        for k in range(x.shape[1], out.shape[1]):
+            out[r, k] = 0
 
 
-@kernel(fastmath=False)
+@helper(fastmath=False)
 def _exponentiate(logits: Array, shifts: Array, counts: Array, sums: Array) -> None:
     for r in range(len(logits)):
         shift = shifts[r]
@@ -79,8 +99,29 @@ def _exponentiate(logits: Array, shifts: Array, counts: Array, sums: Array) -> N
             sums[r, c] += term
 
 
+@helper()
+def _softmax(n: int, bound: float, own: _Scratch, spare: Array | None) -> None:
+    """The first `n` anchors' terms, and the candidates summed by them. A `bound` of 0 is none."""
+    anchors, grads, shifts = own.anchors[:n], own.anchor_grads[:n], own.shifts
+    for r in range(n):
+        shifts[r] = bound if bound else -np.inf
+        for c in range(COLUMNS):
+            own.sums[r, c] = 0
+    for p in range(0 if bound else len(own.logits)):
+        logits = own.logits[p][:n]
+        multiply(logits, anchors, own.across[p], p < 0, spare)
+        for r in range(n):
+            for c in range(COLUMNS):
+                shifts[r] = logits[r, c] if logits[r, c] > shifts[r] else shifts[r]
+    for p in range(len(own.logits)):
+        logits = own.logits[p][:n]
+        multiply(logits, anchors, own.across[p], p < 0, spare)
+        _exponentiate(logits, shifts, own.counts[p], own.sums)
+        multiply(grads, logits, own.candidates[p], p > 0, spare)
+
+
 @kernel()
-def softmax_jobs(
+def _softmax_jobs(
     start: int,
     stop: int,
     x: Array,
@@ -97,71 +138,56 @@ def softmax_jobs(
     values: Array,
     x_grad: Array,
     candidate_grads: Array,
+    own: _Scratch,
+    spare: Array | None,
 ) -> None:
+    tile, to_base_two = len(own.anchors), 1 / (temperature * math.log(2))
+    bound = to_base_two if cosine and temperature >= _COLDEST_FOR_A_FIXED_SHIFT else 0.0
+    for job in range(start, stop):
+        first, last, group = jobs[job, 0], jobs[job, 1], jobs[job, 2]
+        for p in range(len(own.candidates)):
+            ids = candidates[group][p * COLUMNS : (p + 1) * COLUMNS]
+            _unit_rows(y, y_inverse, ids, 1.0, own.candidates[p])
+            for c in range(COLUMNS):
+                own.counts[p, c] = counts[group, p * COLUMNS + c] if c < len(ids) else 0
+                for k in range(own.across.shape[1]):
+                    own.across[p, k, c] = own.candidates[p, c, k]
+        values[job] = 0
+        for low in range(first, last, tile):
+            ids = anchors[low : low + tile if low + tile < last else last]
+            rows = own.anchors[: -(-len(ids) // ROWS) * ROWS]
+            _unit_rows(x, x_inverse, ids, to_base_two, rows)
+            _softmax(len(rows), bound, own, spare)
+            for r in range(len(rows)):
+                total, weight = x.dtype.type(0), weights[low + r] if r < len(ids) else 0
+                for c in range(COLUMNS):
+                    total += own.sums[r, c]
+                values[job] += weight * (math.log(total) + own.shifts[r] * math.log(2))
+                # Dividing the narrow factors by the sum saves a pass over the wide tile.
+                scale = x.dtype.type(weight / (total * temperature))
+                factor, grad = x.dtype.type(scale / to_base_two), x_grad[ids[r if weight else 0]]
+                for k in range(len(grad)):
+                    grad[k] += scale * own.anchor_grads[r, k]
+                    rows[r, k] *= factor
+            for p in range(len(own.logits)):
+                out = candidate_grads[job][p * COLUMNS : (p + 1) * COLUMNS]
+                multiply_transposed(out, own.logits[p][: len(rows)], rows, low > first, spare)
+
+
+def softmax_jobs(in_bfloat16: bool, *arguments: Any) -> None:
     """Weighted log-partitions, and their gradients with respect to the unit rows.
 
     A row of `jobs` is the first anchor, the last and their row of candidates. Anchors' gradients
     are added to `x_grad`; candidates repeat among jobs, so each job keeps its own. The shape of
     `candidate_grads` gives the padding: candidates that count 0 times, and columns of zeros.
     """
-    _, padded, width = candidate_grads.shape
-    panels = padded // COLUMNS
-    tile = min(max(_TILE_SIZE // padded // ROWS, 1) * ROWS, MOST_ANCHORS)
-    flat_c = aligned(padded * width, x).reshape(padded, width)
-    unit_c = flat_c.reshape(panels, COLUMNS, width)
-    across = aligned(padded * width, x).reshape(panels, width, COLUMNS)
-    times = np.zeros(padded, x.dtype)
-    space = aligned(tile * (padded + COLUMNS + 2 * width), x)
-    to_base_two = 1 / (temperature * math.log(2))
-    for job in range(start, stop):
-        first, last, group = jobs[job, 0], jobs[job, 1], jobs[job, 2]
-        _unit_rows(y, y_inverse, candidates[group], 1.0, flat_c)
-        for p in range(panels):
-            for k in range(width):
-                for c in range(COLUMNS):
-                    across[p, k, c] = unit_c[p, c, k]
-        for c in range(counts.shape[1]):
-            times[c] = counts[group, c]
-        c_grad, value = candidate_grads[job].reshape(unit_c.shape), 0.0
-        for low in range(first, last, tile):
-            real = min(tile, last - low)
-            n = -(-real // ROWS) * ROWS
-            narrow = n * (2 * width + COLUMNS)
-            space[:narrow] = 0
-            unit_a = space[: n * width].reshape(n, width)
-            a_grad = space[n * width : 2 * n * width].reshape(n, width)
-            sums = space[2 * n * width : narrow].reshape(n, COLUMNS)
-            logits = space[narrow : narrow + n * padded].reshape(panels, n, COLUMNS)
-            _unit_rows(x, x_inverse, anchors[low : low + real], to_base_two, unit_a)
-
-            shifts = np.full(n, to_base_two, x.dtype)
-            if temperature < _COLDEST_FOR_A_FIXED_SHIFT or not cosine:
-                shifts[:] = -np.inf
-                for p in range(panels):
-                    panel_product(logits[p], unit_a, across[p], False)
-                    for r in range(n):
-                        for c in range(COLUMNS):
-                            shifts[r] = max(shifts[r], logits[p, r, c])
-            for p in range(panels):
-                panel_product(logits[p], unit_a, across[p], False)
-                _exponentiate(logits[p], shifts, times[p * COLUMNS :], sums)
-                panel_product(a_grad, logits[p], unit_c[p], True)
-
-            unit_a[real:] = 0
-            for r in range(real):
-                total, row = x.dtype.type(0), anchors[low + r]
-                for c in range(COLUMNS):
-                    total += sums[r, c]
-                value += weights[low + r] * (math.log(total) + shifts[r] * math.log(2))
-                # Dividing the narrow factors by the sum saves a pass over the wide tile.
-                scale = x.dtype.type(weights[low + r] / (total * temperature))
-                factor = x.dtype.type(scale / to_base_two)
-                for k in range(x.shape[1]):
-                    x_grad[row, k] += scale * a_grad[r, k]
-                    unit_a[r, k] *= factor
-            for p in range(panels):
-                panel_product(c_grad[p], logits[p].T, unit_a, low > first)
-        values[job] = value
+    (_, padded, width), kind = arguments[-1].shape, arguments[-1].dtype
+    panels, tile = padded // COLUMNS, min(max(_TILE_SIZE // padded // ROWS, 1) * ROWS, MOST_ANCHORS)
+    of_candidates = (panels, COLUMNS, width), (panels, width, COLUMNS), (panels, COLUMNS)
+    of_anchors = (tile, width), (tile, width), (tile,), (tile, COLUMNS), (panels, tile, COLUMNS)
+    own = _Scratch._make(aligned(shape, kind) for shape in (*of_candidates, *of_anchors))
+    spare = aligned((2, max(tile, COLUMNS) * width // 2), np.uint32) if in_bfloat16 else None
+    _softmax_jobs(*arguments, own, spare)
 
 
 @kernel()
@@ -186,21 +212,19 @@ def finish_gradient(
     cosine: bool,
     grad: Array,
     values: Array,
+    w: Array,
 ) -> None:
     """Add the positives' pull to `grad`, and carry it back through the scaling to unit length.
 
-    `values[r]` becomes the positives' part of the loss at row `r`.
+    `values[r]` becomes the positives' part of the loss at row `r`. `w` is scratch, for each pair.
     """
     indptr, indices, weights = positives
-    first = indptr[start]
-    ids = indices[first : indptr[stop]]
-    w = np.empty(len(ids), own.dtype)
-    for e in range(len(ids)):
-        w[e] = -weights[first + e] * other_inverse[ids[e]] / temperature
+    for e in range(indptr[start], indptr[stop]):
+        w[e] = -weights[e] * other_inverse[indices[e]] / temperature
     for r in range(start, stop):
         inverse = own_inverse[r]
         before = dot_rows(grad, r, own, r)
-        add_rows(grad, r, other, ids, w, indptr[r] - first, indptr[r + 1] - first)
+        add_rows(grad, r, other, indices, w, indptr[r], indptr[r + 1])
         after = dot_rows(grad, r, own, r)
         values[r] = (after - before) * inverse
         along = after * inverse * inverse if cosine else own.dtype.type(0)

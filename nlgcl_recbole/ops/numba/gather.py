@@ -10,14 +10,12 @@ from numba import types
 from numba.core import cgutils
 
 from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
-from nlgcl_recbole.ops.numba.vectors import I32, I64, emitted, multiply_add, strip
+from nlgcl_recbole.ops.numba.vectors import BYTES, I64, emitted, multiply_add, prefetch, strip
 
 # A row is summed in strips of these many columns, the widest first.
 _STRIPS = (64, 16, 1)
 # How many neighbours ahead a row is asked for, so that it is in cache when its turn comes.
 _LOOK_AHEAD = 24
-_BYTES = ir.IntType(8).as_pointer()
-_PREFETCH = ir.FunctionType(ir.VoidType(), [_BYTES, I32, I32, I32])
 
 
 @emitted
@@ -39,7 +37,6 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     row, first, last = arguments[1], arguments[5], arguments[6]
     width = builder.extract_value(x.shape, 1)
     number = context.get_data_type(signature.args[0].dtype)
-    prefetch = cgutils.get_or_insert_function(builder.module, _PREFETCH, "llvm.prefetch.p0")
 
     def neighbour(edge: Any) -> Any:
         return builder.sext(builder.load(builder.gep(ids.data, [edge])), I64)
@@ -55,9 +52,9 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             with cgutils.for_range_slice(builder, first, last, I64(1)) as (edge, _):
                 ahead = builder.add(edge, I64(_LOOK_AHEAD))
                 ahead = builder.select(builder.icmp_signed("<", ahead, ids.nitems), ahead, edge)
-                soon = strip(builder, x, neighbour(ahead), column, _BYTES)
+                soon = strip(builder, x, neighbour(ahead), column, BYTES)
                 for byte in range(0, lanes * context.get_abi_sizeof(number), CACHE_LINE):
-                    builder.call(prefetch, [builder.gep(soon, [I64(byte)]), *map(I32, (0, 3, 1))])
+                    prefetch(builder, soon, I64(byte))
 
                 weight = builder.load(builder.gep(w.data, [edge]))
                 source = strip(builder, x, neighbour(edge), column, vector.as_pointer())

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from nlgcl_recbole.ops.numba.compiling import inlined, kernel
+from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.sparse import Array
 
 
-@inlined
+@helper(fastmath=False)
 def _add(total: Array, entries: Array, weights: Array, values: Array, sign: int) -> None:
     for entry in entries:
         weight, row = np.float64(sign * weights[entry]), values[entry]
@@ -14,7 +14,6 @@ def _add(total: Array, entries: Array, weights: Array, values: Array, sign: int)
             total[column] += weight * row[column]
 
 
-@kernel(fastmath=False)
 def sums_without(
     indptr: Array, order: Array, places: Array, weights: Array, values: Array, out: Array
 ) -> None:
@@ -23,10 +22,22 @@ def sums_without(
     `order` sorts each row by `places`. The three rows of `weights` hold for another entry whose
     place is lower than that of the one left out, the same, and higher.
     """
-    total = np.empty(values.shape[1])
+    _sums_without(indptr, order, places, weights, values, out, np.empty(values.shape[1]))
+
+
+@kernel(fastmath=False)
+def _sums_without(
+    indptr: Array,
+    order: Array,
+    places: Array,
+    weights: Array,
+    values: Array,
+    out: Array,
+    total: Array,
+) -> None:
     for user in range(len(indptr) - 1):
         first, end = indptr[user], indptr[user + 1]
-        total[:] = 0
+        total.fill(0)
         _add(total, order[first:end], weights[2], values, 1)
         while first < end:
             last = first + 1

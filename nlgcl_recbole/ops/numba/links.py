@@ -1,15 +1,17 @@
 """Sums of the links from a user's items, and the terms that they add to a score."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba.compiling import kernel
+from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.pairs import Pairs
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
+from nlgcl_recbole.ops.numba.vectors import RUN, find_at_least, prefetch_row
 
 # A sum `x` enters a score as `√x`, as `x`, and as `x / (x + _FAINT)`: whether there is any link.
 N_CURVES, _FAINT = 3, 0.01
@@ -34,76 +36,85 @@ class Histories(NamedTuple):
 
 
 class _Scratch(NamedTuple):
-    """One user's items are numbered as they are met, so that their sums lie close together."""
+    """The first two hold zeros between users."""
 
-    slots: Array
-    met: Array
-    places: Array
+    is_reached: Array
+    # `[items, planes]`, with a plane for each kind and way. Then one plane of the items reached.
     sums: Array
+    reached_sums: Array
+
+
+def _scratch(history: Histories, links: Links) -> _Scratch:
+    n_items, planes = len(links.items), links.items.shape[1] * history.weights.shape[1]
+    is_reached = np.zeros(-(-n_items // RUN) * RUN, np.int8)
+    return _Scratch(
+        is_reached, np.zeros((n_items, planes), np.float32), np.empty(n_items, np.float32)
+    )
 
 
 @kernel(fastmath=False)
 def _add_terms(x: Array, slopes: Array, out: Array) -> None:
-    """`x` is left as zeros."""
     of_root, of_x, of_any = slopes[0], slopes[1], slopes[2]
     for place in range(len(out)):
         size = x[place] if x[place] > 0 else np.float32(0)
         share = size / (size + np.float32(_FAINT))
         out[place] += of_root * np.sqrt(size) + of_x * x[place] + of_any * share
-        x[place] = 0
 
 
-@kernel(fastmath=False)
-def _number(items: Array, slots: Array, met: Array, count: int, places: Array) -> int:
-    """`places` become the items' places in `met`, which those that are new join."""
-    for link in range(len(items)):
-        item = np.uint32(items[link])
-        # A slot may be left from another user, and is then not confirmed by `met`.
-        slot = np.uint32(slots[item])
-        is_new = (slot >= count) | (met[slot] != item)
-        place = count if is_new else np.int64(slot)
-        met[count], slots[item], places[link] = item, place, place
-        count += is_new
-    return count
+@helper(fastmath=False)
+def _spread(history: Histories, user: int, links: Links, is_reached: Array, sums: Array) -> None:
+    """`sums[item]` gains each link from the user's items."""
+    ways = history.weights.shape[1]
+    for entry in range(history.indptr[user], history.indptr[user + 1]):
+        own = history.items[entry]
+        if entry + 1 < len(history.items):
+            prefetch_row(links.items, history.items[entry + 1])
+            prefetch_row(links.weights, history.items[entry + 1])
+        for kind in range(links.items.shape[1]):
+            items, strengths = links.items[own, kind], links.weights[own, kind]
+            for way in range(ways):
+                share, plane = history.weights[entry, way], np.uint32(kind * ways + way)
+                for link in range(len(items)):
+                    item = np.uint32(items[link])
+                    sums[item, plane] += share * strengths[link]
+                    is_reached[item] = 1
 
 
 @kernel(fastmath=False)
 def _sparse_terms(
     history: Histories, links: Links, own: Array, slopes: Array, scratch: _Scratch, out: Csr
 ) -> None:
-    slots, met, places, sums = scratch
+    is_reached, sums, reached_sums = scratch
     for user in range(len(out.indptr) - 1):
-        entries, count = slice(history.indptr[user], history.indptr[user + 1]), 0
-        items, shares = history.items[entries], history.weights[entries]
-        values = out.weights[out.indptr[user] :]
-        for kind in range(len(slopes)):
-            for entry in range(len(items)):
-                count = _number(links.items[items[entry], kind], slots, met, count, places)
-                strengths = links.weights[items[entry], kind]
-                for way in range(len(sums)):
-                    share, its_sums = shares[entry, way], sums[way]
-                    for link in range(len(strengths)):
-                        its_sums[np.uint32(places[link])] += share * strengths[link]
-            for way in range(len(sums)):
-                _add_terms(sums[way], slopes[kind, way], values[:count])
-        for entry in range(len(items) if len(own) else 0):
-            count = _number(items[entry : entry + 1], slots, met, count, places)
-            values[places[0]] += own[entries.start + entry]
-        indices = out.indices[out.indptr[user] :]
-        for place in range(count):
-            indices[place] = met[place]
+        first, end = history.indptr[user], history.indptr[user + 1]
+        _spread(history, user, links, is_reached, sums)
+        for entry in range(first, end if len(own) else first):
+            is_reached[history.items[entry]] = 1
+        items = out.indices[out.indptr[user] :]
+        count = find_at_least(is_reached, 1, items)
         out.indptr[user + 1] = out.indptr[user] + count
+        values = out.weights[out.indptr[user] : out.indptr[user + 1]]
+        for plane in range(len(slopes)):
+            for place in range(count):
+                item = np.uint32(items[place])
+                reached_sums[place], sums[item, plane], is_reached[item] = sums[item, plane], 0, 0
+            _add_terms(reached_sums, slopes[plane], values)
+        if len(own):
+            for entry in range(first, end):
+                sums[history.items[entry], 0] = own[entry]
+            for place in range(count):
+                values[place] += sums[items[place], 0]
+                sums[items[place], 0] = 0
 
 
 def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array) -> Iterator[Csr]:
     """`Σ slopes[kind, way] · curves(x)`, where `x` sums the links to an item, for the items that a
     user's links reach. Any `own` adds a value to each of the users' own items.
 
-    It gives a tile of users at a time, with each row's items in no order.
+    It gives a tile of users at a time.
     """
     n_items, kinds, n_links = links.items.shape
-    numbers = (np.zeros(size, np.int32) for size in (n_items, n_items + 1, n_links + 1))
-    scratch = _Scratch(*numbers, np.zeros((slopes.shape[1], n_items), np.float32))
+    slopes, scratch = slopes.reshape(-1, N_CURVES), _scratch(history, links)
     for low in range(0, len(history.indptr) - 1, USERS_A_TILE):
         tile = history._replace(indptr=history.indptr[low : low + USERS_A_TILE + 1])
         room = (np.diff(tile.indptr) * (kinds * n_links + 1)).clip(max=n_items).sum()
@@ -121,32 +132,35 @@ def term_rows(
 
 @kernel(fastmath=False)
 def _sums(
-    start: int, stop: int, history: Histories, links: Links, at: Pairs, sums: Array, out: Array
+    start: int,
+    stop: int,
+    history: Histories,
+    links: Links,
+    at: Pairs,
+    scratch: _Scratch,
+    out: Array,
 ) -> None:
     for user in range(start, stop):
-        for plane in range(out.shape[1] * out.shape[2]):
-            kind, way = plane // out.shape[2], plane % out.shape[2]
-            # Only these sums are read, so only they need clearing.
-            for pair in range(at.indptr[user], at.indptr[user + 1]):
-                sums[at.items[pair]] = 0
-            for entry in range(history.indptr[user], history.indptr[user + 1]):
-                own, share = history.items[entry], history.weights[entry, way]
-                items, strengths = links.items[own, kind], links.weights[own, kind]
-                for link in range(len(items)):
-                    sums[np.uint32(items[link])] += share * strengths[link]
-            for pair in range(at.indptr[user], at.indptr[user + 1]):
-                out[pair, kind, way] = sums[at.items[pair]]
+        # Only these sums are read, so only they need clearing.
+        for pair in range(at.indptr[user], at.indptr[user + 1]):
+            for plane in range(out.shape[1]):
+                scratch.sums[at.items[pair], plane] = 0
+        _spread(history, user, links, scratch.is_reached, scratch.sums)
+        for pair in range(at.indptr[user], at.indptr[user + 1]):
+            for plane in range(out.shape[1]):
+                out[pair, plane] = scratch.sums[at.items[pair], plane]
 
 
 def sums(history: Histories, links: Links, at: Pairs, workers: Workers = _ALONE) -> Array:
     """The `x` of `sparse_terms` at some items of each user: `[pairs, kinds, ways]`."""
-    x = np.empty((len(at.items), links.items.shape[1], history.weights.shape[1]), np.float32)
+    planes = links.items.shape[1], history.weights.shape[1]
+    x = np.empty((len(at.items), math.prod(planes)), np.float32)
 
     def fill(start: int, stop: int) -> None:
-        _sums(start, stop, history, links, at, np.zeros(len(links.items), np.float32), x)
+        _sums(start, stop, history, links, at, _scratch(history, links), x)
 
     workers.evenly(fill, len(at.indptr) - 1, len(links.items))
-    return x
+    return x.reshape(len(x), *planes)
 
 
 def terms(x: Array, slopes: Array) -> Array:

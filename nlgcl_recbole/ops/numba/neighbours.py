@@ -1,12 +1,10 @@
 """Finding each item's nearest items, by co-occurrence or by regression."""
 
-from collections.abc import Callable
-
 import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba.compiling import kernel
-from nlgcl_recbole.ops.numba.runtime import Workers
+from nlgcl_recbole.ops.numba.runtime import Workers, with_scratch
 from nlgcl_recbole.ops.numba.selection import best_into, keep_from
 from nlgcl_recbole.ops.numba.sparse import Array
 from nlgcl_recbole.ops.numba.vectors import dot_rows
@@ -17,12 +15,8 @@ MOST_PAIRS = 2000
 _SWEEPS = 5
 # Only what is above 0 makes a link.
 _TINY = 1e-37
-
-
-def _with_rows(function: Callable[..., None], n_items: int) -> Callable[..., None]:
-    """Each call also gets rows of zeros to work in: one for items, and two for their values."""
-    kinds = np.int32, np.float32, np.float32
-    return lambda *given: function(*given, *(np.zeros(n_items + 1, kind) for kind in kinds))
+# Scratch for a row of items, and two of their values.
+_ROWS = np.int32, np.float32, np.float32
 
 
 def _sides(pairs: sp.csr_array) -> list[tuple[Array, Array]]:
@@ -74,9 +68,8 @@ def cooccurrence(
     ids, best = np.zeros((n_items, n), np.int32), np.zeros((n_items, n), np.float32)
     # The kernel knows an item that it has met by its sum, which must not be 0.
     factors = weights.astype(np.float32).clip(min=1e-20), scale.astype(np.float32)
-    workers.by_load(
-        _with_rows(_cooccurring, n_items), sides[0][0], 100, *sides, *factors, ids, best
-    )
+    find = with_scratch(_cooccurring, n_items + 1, *_ROWS)
+    workers.by_load(find, sides[0][0], 100, *sides, *factors, ids, best)
     return ids, best
 
 
@@ -134,14 +127,8 @@ def _ridge_weights(
 def ridge_weights(inverse: Array, n: int, workers: Workers) -> tuple[Array, Array]:
     """The `n` entries of most size in each row of `I − Q / diag Q`, from `Q`'s upper triangle."""
     ids, best = np.zeros((len(inverse), n), np.int32), np.zeros((len(inverse), n), np.float32)
-    workers.evenly(
-        _with_rows(_ridge_weights, len(inverse)),
-        len(inverse),
-        30 * len(inverse),
-        inverse,
-        ids,
-        best,
-    )
+    find = with_scratch(_ridge_weights, len(inverse) + 1, *_ROWS)
+    workers.evenly(find, len(inverse), 30 * len(inverse), inverse, ids, best)
     return ids, best
 
 

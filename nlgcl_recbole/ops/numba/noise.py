@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from nlgcl_recbole.ops.numba.compiling import inlined, kernel
+from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.sparse import Array
 
 
-@inlined
+@helper()
 def _scrambled(counter: int) -> np.uint32:
     """MurmurHash3's finaliser. A hash of the place needs no state, so threads cannot change it."""
     bits = np.uint32(counter)
@@ -18,10 +18,9 @@ def _scrambled(counter: int) -> np.uint32:
 
 
 @kernel()
-def perturb(start: int, stop: int, x: Array, length: float, key: int) -> None:
-    """`x[v] += length · sign(x[v]) ⊙ n / ‖n‖`, with `n` uniform in `(0, 1)ᵈ`."""
+def perturb(start: int, stop: int, x: Array, length: float, key: int, draw: Array) -> None:
+    """`x[v] += length · sign(x[v]) ⊙ n / ‖n‖`, with `n` uniform in `(0, 1)ᵈ`. `draw` is scratch."""
     width, number = x.shape[1], x.dtype.type
-    draw = np.empty(width, x.dtype)
     for v in range(start, stop):
         first, squares = key + v * width, number(0)
         for k in range(width):

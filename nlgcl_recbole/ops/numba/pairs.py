@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from nlgcl_recbole.ops.numba.compiling import kernel
-from nlgcl_recbole.ops.numba.selection import best_into
+from nlgcl_recbole.ops.numba.selection import LOWEST, best_into, keep_from
 from nlgcl_recbole.ops.numba.sparse import Array
 from nlgcl_recbole.ops.numba.vectors import dot_rows
 
@@ -56,7 +56,8 @@ def dots(queries: Array, table: Array, pairs: Pairs) -> Array:
 def _best(indptr: Array, items: Array, scores: Array, ids: Array, best: Array) -> None:
     for user in range(len(ids)):
         pairs = slice(indptr[user], indptr[user + 1])
-        best_into(items[pairs], scores[pairs], ids[user], best[user])
+        kept = keep_from(LOWEST, items[pairs], scores[pairs])
+        best_into(items[pairs], scores[pairs][:kept], ids[user], best[user])
 
 
 def best_of(pairs: Pairs, scores: Array, k: int) -> tuple[Array, Array]:

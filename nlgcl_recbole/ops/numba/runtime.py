@@ -81,6 +81,13 @@ class Workers:
             other.result()
 
 
+def with_scratch(
+    function: Callable[..., None], size: int, *kinds: DTypeLike
+) -> Callable[..., None]:
+    """Each call also gets an array of zeros of each kind, to work in."""
+    return lambda *given: function(*given, *(np.zeros(size, kind) for kind in kinds))
+
+
 def _within(block: np.ndarray, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
 

@@ -18,7 +18,7 @@ from nlgcl_recbole.ops.numba.sparse import Array
 from nlgcl_recbole.ops.numba.vectors import I32, I64, arrays, broadcast, emitted, strip
 
 # Queries are scored in groups of this many, against panels of this many items.
-QUERIES, ITEMS = 4, 64
+QUERIES, ITEMS = 4, vectors.RUN
 # No rough score is as far from 0 as this.
 LIMIT = 32767
 # An item's bytes are unsigned. With a query's within these bounds, two products fit in 16 bits.

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from nlgcl_recbole.ops.numba.compiling import kernel
+from nlgcl_recbole.ops.numba.compiling import helper
 from nlgcl_recbole.ops.numba.sparse import Array
 
 _HALVINGS = 24
+LOWEST = float(np.finfo(np.float32).min)
 
 
-@kernel()
+@helper()
 def bar_for(scores: Array, k: int, low: float, high: float) -> float:
     """A score that at least `k` of these reach, and few more; or `low`. None is above `high`."""
     for _ in range(_HALVINGS if len(scores) > k else 0):
@@ -24,7 +25,7 @@ def bar_for(scores: Array, k: int, low: float, high: float) -> float:
     return low
 
 
-@kernel()
+@helper()
 def keep_from(bar: float, items: Array, scores: Array) -> int:
     """Moves those that reach the bar to the front, and counts them."""
     kept = np.uint64(0)
@@ -34,7 +35,8 @@ def keep_from(bar: float, items: Array, scores: Array) -> int:
     return np.int64(kept)
 
 
-@kernel()
+# Only so is the search for the extremes vectorised.
+@helper(fastmath={"nnan", "nsz", "reassoc"})
 def keep_near_best(items: Array, scores: Array, k: int, slack: float) -> int:
     """As `keep_from`, for at least the best `k` and all within `slack` of them."""
     if len(scores) <= k:
@@ -46,7 +48,7 @@ def keep_near_best(items: Array, scores: Array, k: int, slack: float) -> int:
     return keep_from(bar_for(scores, k, np.float64(low), np.float64(high)) - slack, items, scores)
 
 
-@kernel(fastmath=False)
+@helper(fastmath=False)
 def best_into(items: Array, scores: Array, ids: Array, best: Array) -> int:
     """Sorts the best into `ids` and `best`, and counts them. It overwrites what it is given."""
     k, filled = len(ids), 0

@@ -19,24 +19,23 @@ class Csr(NamedTuple):
 
 def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Csr:
     """A stable counting sort of weighted pairs. Repeats stay apart."""
-    indptr, indices = np.zeros(n_rows + 1, np.int64), np.empty(len(rows), np.int32)
-    matrix = Csr(indptr, indices, np.empty_like(weights))
-    _fill_rows(rows, columns, weights, *matrix)
-    return matrix
+    indptr, indices = np.zeros(n_rows + 2, np.int64), np.empty(len(rows), np.int32)
+    _fill_rows(rows, columns, weights, indptr, indices, ordered := np.empty_like(weights))
+    return Csr(indptr[:-1], indices, ordered)
 
 
 @kernel()
 def _fill_rows(
     rows: Array, columns: Array, weights: Array, indptr: Array, indices: Array, ordered: Array
 ) -> None:
-    for row in rows:
-        indptr[row + 1] += 1
+    """`indptr[row + 1]` moves from the row's start to its end."""
+    for pair in range(len(rows)):
+        indptr[rows[pair] + 2] += 1
     for row in range(len(indptr) - 1):
         indptr[row + 1] += indptr[row]
-    cursor = indptr.copy()
     for pair in range(len(rows)):
-        place = cursor[rows[pair]]
-        cursor[rows[pair]] = place + 1
+        place = indptr[rows[pair] + 1]
+        indptr[rows[pair] + 1] = place + 1
         indices[place] = columns[pair]
         ordered[place] = weights[pair]
 
@@ -62,15 +61,17 @@ def horner_step(
     of_mean: Array,
     share: float,
     out: Array,
+    ids: Array,
+    w: Array,
 ) -> None:
     """`out = matrix @ above + of_layer + share · of_mean`: one layer's gradient.
 
     `of_layer` (which may be empty) and `of_mean` hold node `v` at row `slot[v]`, and are zero
-    where that is −1. So does `above`, if it has fewer rows than there are nodes.
+    where that is −1. So does `above`, if it has fewer rows than there are nodes. `ids` and
+    `w` are scratch, longer than any row.
     """
     indptr, indices, weights = matrix
     compact = len(above) < len(out)
-    ids, w = np.empty(len(above) + 1, np.int32), np.empty(len(above) + 1, weights.dtype)
     scale = out.dtype.type(share)
     for v in range(start, stop):
         own = slot[v]

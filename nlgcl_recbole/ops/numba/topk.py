@@ -10,19 +10,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba import screen
-from nlgcl_recbole.ops.numba.compiling import kernel
+from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.runtime import Workers, aligned, all_cores
 from nlgcl_recbole.ops.numba.screen import ITEMS, LIMIT, QUERIES, Rounded
-from nlgcl_recbole.ops.numba.selection import bar_for, best_into, keep_from, keep_near_best
+from nlgcl_recbole.ops.numba.selection import LOWEST, bar_for, best_into, keep_from, keep_near_best
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
-from nlgcl_recbole.ops.numba.vectors import dot_rows
+from nlgcl_recbole.ops.numba.vectors import dot_rows, find_at_least, prefetch_row
 
 # The queries that share one pass over the items.
 _TILE = 24
-# The groups that set the bar are made of small ones, which say where to look.
-_GROUPS_A_RANK, _SMALL_GROUP = 4, 16
+_LOOK_AHEAD = 6
+_GROUPS_A_RANK, _FEWEST_GROUPS = 4, 256
 # The rough score of an item that is left out.
 _OUT = -LIMIT - 1
+_NOTHING = np.float32(-np.inf)
 
 
 class _Scratch(NamedTuple):
@@ -31,7 +32,6 @@ class _Scratch(NamedTuple):
     queries: Array
     units_and_errors: Array
     rough: Array
-    small_groups: Array
     groups: Array
     maxima: Array
     items: Array
@@ -40,54 +40,40 @@ class _Scratch(NamedTuple):
     bonus: Array
 
 
-@kernel()
-def _fold(scores: Array, maxima: Array) -> None:
-    """`maxima[g] = max scores[g::len(maxima)]`."""
-    for group in range(len(maxima)):
-        maxima[group] = _OUT
-    for first in range(0, len(scores), len(maxima)):
-        run = scores[first : first + len(maxima)]
+@helper()
+def _fold(rough: Array, groups: Array, maxima: Array) -> None:
+    """`maxima[g] = max rough[g::len(groups)]`."""
+    for group in range(len(groups)):
+        groups[group] = _OUT
+    for first in range(0, len(rough), len(groups)):
+        run = rough[first : first + len(groups)]
         for group in range(len(run)):
-            maxima[group] = run[group] if run[group] > maxima[group] else maxima[group]
+            groups[group] = run[group] if run[group] > groups[group] else groups[group]
+    for group in range(len(groups)):
+        maxima[group] = groups[group]
 
 
-@kernel()
-def _passing(rough: Array, maxima: Array, bar: int, items: Array) -> int:
-    count = np.uint64(0)
-    for group in range(len(maxima)):
-        if maxima[group] >= bar:
-            item = np.uint64(group)
-            while item < np.uint64(len(rough)):
-                items[count] = item
-                count += np.uint64(rough[item] >= bar)
-                item += np.uint64(len(maxima))
-    return np.int64(count)
-
-
-@kernel(fastmath=False)
+@helper(fastmath=False)
 def _shortlist(
     rough: Array, unit: float, error: float, linked: Array, added: Array, k: int, own: _Scratch
 ) -> int:
     """Puts the items that may be among the best `k` into `own.items`, and counts them."""
-    items, scores, count, largest = own.items, own.scores, np.uint64(0), np.float32(0)
+    items, scores, largest = own.items, own.scores, np.float32(0)
     for entry in range(len(linked)):
-        item = np.uint32(linked[entry])
-        items[count], scores[count] = item, np.float32(unit) * rough[item] + added[entry]
-        count += np.uint64(rough[item] != _OUT)
-        rough[item], size = _OUT, abs(added[entry])
-        largest = size if size > largest else largest
+        item, size = np.uint32(linked[entry]), abs(added[entry])
+        score = np.float32(unit) * rough[item] + added[entry]
+        items[entry], scores[entry] = item, _NOTHING if rough[item] == _OUT else score
+        rough[item], largest = _OUT, size if size > largest else largest
     # Sums in float32 have errors of their own.
     slack = 2 * error + 1e-6 * (largest + unit * LIMIT)
 
-    _fold(rough, own.small_groups)
-    _fold(own.small_groups, own.groups)
-    for group in range(len(own.groups)):
-        own.maxima[group] = own.groups[group]
+    _fold(rough, own.groups, own.maxima)
     bar = bar_for(own.maxima, k, float(_OUT), float(LIMIT))
-    is_bar = bar > _OUT and slack < unit * (bar + LIMIT)
-    kept = keep_from(unit * bar - slack if is_bar else -np.inf, items, scores[:count])
-    lowest = int(bar - slack / unit - 1) if is_bar else -LIMIT
-    found = kept + _passing(rough, own.small_groups, lowest, items[kept:])
+    is_bar = slack < unit * (bar + LIMIT - 1)
+    kept = keep_from(unit * bar - slack if is_bar else LOWEST, items, scores[: len(linked)])
+    found = kept + find_at_least(
+        rough, int(bar - slack / unit - 1) if is_bar else -LIMIT, items[kept:]
+    )
     for place in range(kept, found):
         scores[place] = unit * rough[items[place]]
     return keep_near_best(items, scores[:found], k, slack)
@@ -129,6 +115,9 @@ def _rank(
             own.bonus[np.uint32(linked[entry])] = added[entry]
         for place in range(count):
             item = own.items[place]
+            prefetch_row(
+                table, own.items[place + _LOOK_AHEAD if place + _LOOK_AHEAD < count else 0]
+            )
             own.scores[place] = dot_rows(queries, query, table, item) + own.bonus[item]
         for entry in range(len(linked)):
             own.bonus[np.uint32(linked[entry])] = 0
@@ -160,13 +149,12 @@ class Ranker:
 
     def _scratch(self, n_queries: int, k: int) -> _Scratch:
         tile, width = min(-(-n_queries // QUERIES) * QUERIES, _TILE), self._width
-        groups = min(-(-_GROUPS_A_RANK * k // ITEMS) * ITEMS, width)
-        small_groups = max(width // _SMALL_GROUP // ITEMS * ITEMS, groups)
+        groups = min(max(-(-_GROUPS_A_RANK * k // ITEMS) * ITEMS, _FEWEST_GROUPS), width)
         return _Scratch(
             np.zeros((tile, (self.items.shape[1] + 1) // 2 + 1), np.int32),
             np.empty((tile, 2)),
             aligned((tile, width), np.int16),
-            *(np.empty(size, np.int16) for size in (small_groups, groups)),
+            np.empty(groups, np.int16),
             np.empty(groups, np.float32),
             np.empty(width + 1, np.int32),
             np.empty(width + 1, np.float32),
@@ -188,8 +176,11 @@ class Ranker:
         ids, best = np.zeros((n, k), np.int32), np.full((n, k), -np.inf, np.float32)
         barred = self._usually_barred if allowed is None else self._barred(allowed)
         ends = masked.indptr[np.add.outer(rows, (0, 1))].astype(np.int64)
+        # Only these queries' part, since another type of index would compile the kernel again.
+        first, last = ends.min(initial=masked.nnz), ends.max(initial=0)
+        ends, hidden = ends - first, masked.indices[first:last].astype(np.int32, copy=False)
         bonus = bonus or Csr(np.zeros(n + 1, np.int64), ids.ravel()[:0], best.ravel()[:0])
-        given = queries, self.items, self._rounded, barred, ends, masked.indices, bonus
+        given = queries, self.items, self._rounded, barred, ends, hidden, bonus
 
         def rank(start: int, stop: int) -> None:
             _rank(start, stop, *given, self._scratch(stop - start, k), ids, best)

@@ -7,10 +7,12 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-I32, I64 = ir.IntType(32), ir.IntType(64)
+from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
+
+I32, I64, BYTES = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 # Untyped, because callers do not pass the typing context.
 emitted: Any = intrinsic
-_DOT_LANES = 16
+RUN, _DOT_LANES = 64, 16
 
 
 def has(context: Any, feature: str) -> bool:
@@ -49,6 +51,26 @@ def multiply_add(builder: Any, total: Any, factor: Any, terms: Any) -> None:
     _add_product(builder, total, broadcast(builder, factor, terms.type.count), terms)
 
 
+def prefetch(builder: Any, address: Any, byte: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [BYTES, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.gep(address, [byte]), *map(I32, (0, 3, 1))])
+
+
+@emitted
+def prefetch_row(typing: Any, x: Any, row: Any) -> Any:
+    """Asks for `x[row]`, so that it is in cache when its turn comes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array, index = arrays(context, builder, signature, arguments)
+        size = builder.extract_value(array.strides, 0)
+        first = builder.gep(builder.bitcast(array.data, BYTES), [builder.mul(index, size)])
+        with cgutils.for_range_slice(builder, I64(0), size, I64(CACHE_LINE)) as (byte, _):
+            prefetch(builder, first, byte)
+
+    return types.void(x, types.int64), emit
+
+
 @emitted
 def dot_rows(typing: Any, x: Any, i: Any, y: Any, j: Any) -> Any:
     """`x[i] · y[j]`. It is summed in one order, so that it has the same bits in every kernel."""
@@ -76,3 +98,31 @@ def _emit_dot(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
 
     whole = builder.sub(width, builder.urem(width, I64(_DOT_LANES)))
     return builder.fadd(summed(I64(0), whole, _DOT_LANES), summed(whole, width, 1))
+
+
+@emitted
+def find_at_least(typing: Any, values: Any, bar: Any, places: Any) -> Any:
+    """Writes where the whole numbers reach `bar`, and counts them. They come in runs of `RUN`."""
+    if not values.layout == places.layout == "C":
+        return None
+    return types.int64(values, values.dtype, places), _emit_find
+
+
+def _emit_find(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    values, bar, places = arrays(context, builder, signature, arguments)
+    run, count = ir.VectorType(bar.type, RUN), cgutils.alloca_once(builder, I64)
+    builder.store(I64(0), count)
+    with cgutils.for_range_slice(builder, I64(0), values.nitems, I64(RUN)) as (first, _):
+        own = builder.bitcast(builder.gep(values.data, [first]), run.as_pointer())
+        reached = builder.icmp_signed(
+            ">=", builder.load(own, align=1), broadcast(builder, bar, RUN)
+        )
+        bits = cgutils.alloca_once_value(builder, builder.bitcast(reached, I64))
+        before, found = builder.load(count), builder.ctpop(builder.load(bits))
+        with cgutils.for_range(builder, found) as loop:
+            left = builder.load(bits)
+            place = builder.trunc(builder.add(first, builder.cttz(left, cgutils.true_bit)), I32)
+            builder.store(place, builder.gep(places.data, [builder.add(before, loop.index)]))
+            builder.store(builder.and_(left, builder.sub(left, I64(1))), bits)
+        builder.store(builder.add(before, found), count)
+    return builder.load(count)

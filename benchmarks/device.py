@@ -94,12 +94,13 @@ def _repeated(step: Callable[[], Any], device: str, deterministic: bool) -> Call
     return run
 
 
-def _step_seconds(data: Path, device: str, preset: str, backend: str | None) -> Figures:
+def _step_seconds(data: Path, device: str, preset: str, **settings: Any) -> Figures:
     """Both sides sample on the device. The plain side never pays for deterministic kernels."""
-    with _training(data, device=device, preset=preset, backend=backend) as trainer:
+    with _training(data, device=device, preset=preset, **settings) as trainer:
         batches = Batches(trainer.model, trainer.train, trainer.settings)
         endless = chain.from_iterable(batches.epoch(0, number) for number in count())
-        calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, True)}
+        repeatable = torch.are_deterministic_algorithms_enabled()
+        calls = {"ours": _repeated(lambda: trainer.step(next(endless)), device, repeatable)}
         if preset == "official":
             calls["plain"] = _repeated(_plain_step(trainer.model, endless), device, False)
         seconds = {name: total / _STEPS for name, total in race(3, **calls).items()}
@@ -111,10 +112,11 @@ def _step_seconds(data: Path, device: str, preset: str, backend: str | None) -> 
 
 
 def steps(data: Path, device: str) -> Figures:
+    ways = ("precision", "float32"), ("precision", "bfloat16"), ("backend", "torch")
     return {
-        f"{preset}, {backend or 'default'}": _step_seconds(data, device, preset, backend)
+        f"{preset}, {value}": _step_seconds(data, device, preset, **{key: value})
         for preset in ("official", "paper", "fast")
-        for backend in (None, "torch")
+        for key, value in ways
     }
 
 

@@ -6,6 +6,7 @@ split_seed: ~             # seed
 device: ~                 # cuda where there is one and use_gpu is on, or else cpu
 threads: ~                # as many as torch would use
 backend: ~                # numba on a CPU, torch elsewhere
+precision: float32        # of the contrast's products; ~ is bfloat16 where that is faster
 blend: false
 download_url: ~           # the address in RecBole's list
 

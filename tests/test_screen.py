@@ -44,7 +44,7 @@ def rough_scores(queries, items, multiply):
 @pytest.mark.parametrize("is_portable", [False, True])
 def test_a_rough_score_is_within_its_error_on_any_cpu(is_portable, monkeypatch):
     if is_portable:
-        monkeypatch.setattr(vectors, "has", lambda *_: False)
+        monkeypatch.setattr(vectors, "cpu_has", lambda *_: False)
     multiply = numba.njit(lambda *arrays: screen.rough_scores(arrays[0], arrays[1], arrays[2]))
     for seed in range(200):
         rng = np.random.default_rng(seed)

@@ -29,14 +29,27 @@ def _runs_triton(device: torch.device) -> bool:
     )
 
 
-def load_backend(name: str, device: torch.device, threads: int, width: int) -> Ops:
+def precision_for(chosen: str | None, backend: str | None) -> str:
+    """bfloat16 where it is asked for and can be had; with nothing chosen, where it also gains."""
+    has_it = gains = backend == "triton"
+    if backend == "numba" and chosen != "float32":
+        from nlgcl_recbole.ops.numba.vectors import cpu_has
+
+        # Of the CPUs with this instruction only AMD's, which `sse4a` marks, run it at full rate.
+        has_it, gains = cpu_has("avx512bf16"), cpu_has("sse4a")
+    return "bfloat16" if has_it and (chosen == "bfloat16" if chosen else gains) else "float32"
+
+
+def load_backend(
+    name: str, device: torch.device, threads: int, width: int, precision: str = "float32"
+) -> Ops:
     """Each back end is imported only when used: PyG alone takes seconds."""
     if name == "numba":
         if device.type != "cpu":
             raise UserError(f"The numba back end runs on a CPU only, and the device is {device}.")
         from nlgcl_recbole.ops.numba.backend import NumbaOps
 
-        return NumbaOps(threads)
+        return NumbaOps(threads, precision == "bfloat16")
     if name == "triton":
         if not _runs_triton(device):
             raise UserError(
@@ -45,7 +58,7 @@ def load_backend(name: str, device: torch.device, threads: int, width: int) -> O
             )
         from nlgcl_recbole.ops.triton.backend import TritonOps
 
-        return TritonOps()
+        return TritonOps(precision == "bfloat16")
 
     from nlgcl_recbole.ops.torch.backend import TorchOps
 

@@ -17,7 +17,7 @@ from torch.nn.functional import softplus
 
 from nlgcl_recbole.compat.repairs import repair_config
 from nlgcl_recbole.data.dataset import interactions_of
-from nlgcl_recbole.models.backends import backend_name, load_backend
+from nlgcl_recbole.models.backends import backend_name, load_backend, precision_for
 from nlgcl_recbole.models.batch import Batch, distinct
 from nlgcl_recbole.models.registry import spec_of
 from nlgcl_recbole.ops import devices
@@ -82,7 +82,8 @@ class GeneralGraphRecommender(GeneralRecommender):
         self.weighted_graph = self.graph.with_item_exponent(exponent)
         self.backend = backend_name(config["backend"], self.device)
         self.threads, self.seed = config["threads"] or torch.get_num_threads(), config["seed"]
-        self.ops = load_backend(self.backend, self.device, self.threads, width)
+        precision = precision_for(config["precision"], self.backend)
+        self.ops = load_backend(self.backend, self.device, self.threads, width, precision)
         self.user_embedding, self.item_embedding = (
             nn.Embedding.from_pretrained(self.initialise(torch.empty(n, width)), False)
             for n in (self.n_users, self.n_items)

@@ -7,7 +7,7 @@ import torch
 from nlgcl_recbole.data.dataset import InteractionsDataset
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.models.backends import backend_name
+from nlgcl_recbole.models.backends import backend_name, precision_for
 from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.settings.config import RunConfig
@@ -19,7 +19,7 @@ from nlgcl_recbole.training.trainer import Trainer
 
 
 def on_this_machine(config: RunConfig) -> RunConfig:
-    """With the device, the thread count and the back end filled in."""
+    """With the device, the thread count, the back end and the precision filled in."""
     run = config.changed(device="cpu").run if config.spec == EASE else config.run
     name = run.device or (
         "cuda" if run.use_gpu and run.gpu_id and torch.cuda.is_available() else "cpu"
@@ -32,7 +32,8 @@ def on_this_machine(config: RunConfig) -> RunConfig:
         )
     backend = backend_name(run.backend, device) if config.spec.is_ours else run.backend
     threads = run.threads or torch.get_num_threads()
-    return config.changed(device=str(device), threads=threads, backend=backend)
+    precision = precision_for(run.precision, backend)
+    return config.changed(device=str(device), threads=threads, backend=backend, precision=precision)
 
 
 def build_trainer(

@@ -113,6 +113,8 @@ def _headline(config: RunConfig) -> str:
     return (
         f"{run.model}, preset {run.preset}: {shown or 'no steps'}; "
         f"{run.backend or 'torch'} on {run.device}, {run.threads} threads"
+        + ", products in bfloat16"
+        * (run.precision == "bfloat16")
     )
 
 
@@ -120,7 +122,13 @@ def _as_begun(config: RunConfig, plan: Plan) -> RunConfig:
     """The run's training settings, where none is given now: defaults change between releases."""
     if plan.config["model"] != config.run.model:
         return config
-    keys = {"blend", "backend", *vars(config.training), *vars(config.model)} - config.given.keys()
+    keys = {
+        "blend",
+        "backend",
+        "precision",
+        *vars(config.training),
+        *vars(config.model),
+    } - config.given.keys()
     kept = {key: value for key, value in plan.config.items() if key in keys}
     return config.changed(**kept, threads=config.run.threads or plan.config["threads"])
 

@@ -14,10 +14,10 @@ from nlgcl_recbole.settings.rules import Rule
 # What stands in the place of a preset for a model of RecBole's: its own defaults.
 NO_PRESET = "stock"
 # Parts of our own training, which RecBole's trainers lack.
-OUR_TRAINING_KEYS = {"smooth_start", "smooth_rounds", "average_decay", "backend"}
+OUR_TRAINING_KEYS = {"smooth_start", "smooth_rounds", "average_decay", "backend", "precision"}
 # A fair table needs these to be the same for every model.
 PROTOCOL_KEYS = {*schema.DataSettings.model_fields, *schema.RunSettings.model_fields}
-PROTOCOL_KEYS -= {"preset", "backend"}
+PROTOCOL_KEYS -= {"preset", "backend", "precision"}
 PROTOCOL_KEYS |= {"metrics", "topk", "tail_ratio", "valid_metric", "valid_users", "time_limit"}
 PROTOCOL_KEYS |= {"epochs", "max_steps", "eval_step", "stopping_step", "grace_epochs"}
 PROTOCOL_KEYS |= {"min_progress"}

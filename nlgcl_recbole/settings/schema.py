@@ -180,6 +180,7 @@ class RunSettings(Checked):
     use_gpu: bool
     gpu_id: Annotated[str, Field(pattern=r"^\d*$")]
     backend: Literal["numba", "triton", "torch", "recbole_gnn"] | None
+    precision: Literal["float32", "bfloat16"] | None
     blend: bool
 
 
@@ -368,8 +369,8 @@ COMMON_SETTINGS: tuple[type[Checked], ...] = RunSettings, DataSettings, Training
 
 # RecBole's keys that would change a result, but that our training does not implement.
 UNSUPPORTED_KEYS = {
-    "enable_amp": "training is in float32",
-    "enable_scaler": "training is in float32",
+    "enable_amp": "use precision",
+    "enable_scaler": "sums are in float32, and so need no scaling",
     "transform": "batches hold only ids",
     "threshold": "it makes labels and drops nothing; filter with val_interval",
     "preload_weight": "the start is Xavier's, or the smooth one",

@@ -27,7 +27,7 @@ _UNDIGESTED |= {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_expon
 # Settings that it lacked, with the values at which it ran.
 _ADDED = {"blend": False, "repeats": False, "split_at": None}
 _ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
-_ADDED |= {"core_counts_repeats": False, "keep_repeats": False}
+_ADDED |= {"core_counts_repeats": False, "keep_repeats": False, "precision": "float32"}
 _UNDIGESTED |= _ADDED
 _ADDED_TO_MODEL = {"LightGCL": {"contrast_negatives": False}, "BIGCF": {"eval_noise": False}}
 _NOT_SEARCHED = {**_ADDED_TO_MODEL, "DCCF": ("embedding_size", "n_layers", "cen_reg")}
@@ -70,8 +70,8 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
 
 
 def trial_as_begun(config: "RunConfig") -> "RunConfig":
-    """The warm-up was not derived from the data, and a baseline has only the parts asked for."""
-    parts = _NO_PARTS.get(config.run.model, {})
+    """The warm-up was not derived from the data, and parts that it lacked must be asked for."""
+    parts = {"precision": "float32", **_NO_PARTS.get(config.run.model, {})}
     off = {key: value for key, value in parts.items() if key not in config.given}
     return config.changed(warm_up_step=config.training.warm_up_step, **off)
 

@@ -12,8 +12,9 @@ FREE_TO_CHANGE = {"show_progress", "dataset", "data_path", "download_url", "enco
 FREE_TO_CHANGE |= {"columns", "sheet", "quantity_col", "missing_ids"}
 # These may also differ between the sittings of one experiment.
 MACHINE_KEYS = FREE_TO_CHANGE | {"threads", "device", "use_gpu", "gpu_id"}
-# Trials' digests hold these. To read its table, a run may need one that it was begun without.
-_COLUMN_KEYS = {"user_col", "label_col", "time_col", "time_format"}
+# Trials' digests hold these. To read its table, a run may need one that it was begun without; and
+# another machine may lack its precision.
+_MAY_DIFFER = {"user_col", "label_col", "time_col", "time_format", "precision"}
 
 
 def _same(one: Any, other: Any) -> bool:
@@ -59,7 +60,7 @@ class Plan:
         changes = [
             f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
             for key in old | new
-            if key not in FREE_TO_CHANGE | _COLUMN_KEYS and not _same(old.get(key), new.get(key))
+            if key not in FREE_TO_CHANGE | _MAY_DIFFER and not _same(old.get(key), new.get(key))
         ]
         if self.data != now.data:
             changes.insert(0, f"the data has changed ({now.path or 'its pairs or their split'})")

@@ -2,6 +2,7 @@
 # it. docs/method.md says how the rules were fitted.
 valid_users: 10000
 blend: true
+precision: ~
 
 # Each is value · Π (statistic / reference)^exponent, with `statistic: [reference, exponent]`.
 # A rule may name a law, replace parts of it, and multiply its result by `times`.

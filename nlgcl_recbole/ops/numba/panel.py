@@ -4,7 +4,6 @@ BLAS repacks its operands at every call, and on thin products that takes a third
 the contrast packs once, and does its other work between one panel and the next.
 """
 
-from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -55,9 +54,9 @@ def panel_product(typing: Any, out: Any, a: Any, b: Any, keep: Any) -> Any:
     return types.void(out, a, b, types.boolean), _emit
 
 
-def _add_pair_products(context: Any, builder: Any, total: Any, factor: Any, terms: Any) -> None:
+def _add_pair_products(builder: Any, total: Any, factor: Any, terms: Any) -> None:
     vector = total.type.pointee
-    if vectors.has(context, "avx512bf16"):
+    if vectors.cpu_has("avx512bf16"):
         # LLVM's own name for this instruction takes other types from one release to the next.
         operands = builder.load(total), broadcast(builder, factor, vector.count), terms
         kind = ir.FunctionType(vector, [operand.type for operand in operands])
@@ -73,9 +72,9 @@ def _add_pair_products(context: Any, builder: Any, total: Any, factor: Any, term
 def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     out, a, b, keep = arrays(context, builder, signature, arguments)
     number, of_factors = (context.get_data_type(kind.dtype) for kind in signature.args[:2])
-    add = multiply_add if number == of_factors else partial(_add_pair_products, context)
+    add = multiply_add if number == of_factors else _add_pair_products
     # Four rows of sums take 16 of AVX-512's 32 registers, or 8 of AVX2's 16.
-    size, count = (64, 4) if vectors.has(context, "avx512f") else (32, 2)
+    size, count = (64, 4) if vectors.cpu_has("avx512f") else (32, 2)
     lanes = size // context.get_abi_sizeof(number)
     vector = ir.VectorType(number, lanes)
     n_rows, width = cgutils.unpack_tuple(builder, out.shape)
@@ -119,12 +118,9 @@ def _paired(low: Array, high: Array, out: Array) -> None:
 
 
 @helper()
-def _rows_paired(x: Array, out: Array) -> Array:
-    half = len(x) // 2
-    pairs = shaped(out, half, x.shape[1])
-    for row in range(half):
-        _paired(x[row], x[half + row], pairs[row])
-    return pairs
+def _pair_rows(x: Array, out: Array) -> None:
+    for row in range(len(out)):
+        _paired(x[row], x[len(out) + row], out[row])
 
 
 @helper()
@@ -133,10 +129,12 @@ def multiply(out: Array, a: Array, b: Array, keep: bool, spare: Array | None) ->
     if spare is None:
         panel_product(out, a, b, keep)
     else:
-        pairs = shaped(spare[0], len(a), len(b) // 2)
+        half = len(b) // 2
+        pairs, others = shaped(spare[0], len(a), half), shaped(spare[1], half, b.shape[1])
         for row in range(len(a)):
-            _paired(a[row], a[row, len(b) // 2 :], pairs[row])
-        panel_product(out, pairs, _rows_paired(b, spare[1]), keep)
+            _paired(a[row], a[row][half:], pairs[row])
+        _pair_rows(b, others)
+        panel_product(out, pairs, others, keep)
 
 
 @helper()
@@ -145,4 +143,8 @@ def multiply_transposed(out: Array, a: Array, b: Array, keep: bool, spare: Array
     if spare is None:
         panel_product(out, a.T, b, keep)
     else:
-        panel_product(out, _rows_paired(a, spare[0]).T, _rows_paired(b, spare[1]), keep)
+        half = len(b) // 2
+        pairs, others = shaped(spare[0], half, a.shape[1]), shaped(spare[1], half, b.shape[1])
+        _pair_rows(a, pairs)
+        _pair_rows(b, others)
+        panel_product(out, pairs.T, others, keep)

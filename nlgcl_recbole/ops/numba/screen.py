@@ -100,10 +100,10 @@ def rough_scores(typing: Any, out: Any, queries: Any, panels: Any) -> Any:
     return types.void(out, queries, panels), _emit
 
 
-def _pair_products(context: Any, builder: Any, unsigned: Any, signed: Any) -> Any:
+def _pair_products(builder: Any, unsigned: Any, signed: Any) -> Any:
     """In each 16-bit lane, the sum of the products of its two bytes."""
     lanes = unsigned.type
-    if vectors.has(context, "avx2"):
+    if vectors.cpu_has("avx2"):
         name = "avx512.pmaddubs.w.512" if lanes.count == 32 else "avx2.pmadd.ub.sw"
         as_bytes = ir.VectorType(ir.IntType(8), 2 * lanes.count)
         kind = ir.FunctionType(lanes, [as_bytes, as_bytes])
@@ -119,7 +119,7 @@ def _pair_products(context: Any, builder: Any, unsigned: Any, signed: Any) -> An
 
 def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
     out, queries, panels = arrays(context, builder, signature, arguments)
-    lanes = ir.VectorType(ir.IntType(16), 32 if vectors.has(context, "avx512bw") else 16)
+    lanes = ir.VectorType(ir.IntType(16), 32 if vectors.cpu_has("avx512bw") else 16)
     n_queries, n_items = cgutils.unpack_tuple(builder, out.shape)
     depth = builder.sub(builder.extract_value(queries.shape, 1), I64(1))
     sums = [[cgutils.alloca_once(builder, lanes) for _ in range(2)] for _ in range(QUERIES)]
@@ -147,7 +147,7 @@ def _emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
             for row, totals in zip(rows, sums, strict=True):
                 factor = of_query(row, loop.index)
                 for total, term in zip(totals, terms, strict=True):
-                    product = _pair_products(context, builder, term, factor)
+                    product = _pair_products(builder, term, factor)
                     builder.store(builder.add(builder.load(total), product), total)
         for row, totals in zip(rows, sums, strict=True):
             for total, place in zip(totals, halves(out, row, item), strict=True):

@@ -5,6 +5,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
@@ -15,9 +16,9 @@ emitted: Any = intrinsic
 RUN, _DOT_LANES = 64, 16
 
 
-def has(context: Any, feature: str) -> bool:
-    """Whether the CPU that is compiled for has these instructions."""
-    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+def cpu_has(feature: str) -> bool:
+    """Whether the CPU that numba compiles for has these instructions."""
+    return f"+{feature}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
 
 
 def arrays(context: Any, builder: Any, signature: Any, arguments: Any) -> list[Any]:

@@ -32,6 +32,10 @@ class _Sparse(NamedTuple):
 
 
 class TritonOps(TorchOps):
+    def __init__(self, in_bfloat16: bool = False) -> None:
+        super().__init__()
+        self.in_bfloat16 = in_bfloat16
+
     def _csr_product(self, indptr: Tensor, indices: Tensor, weights: Tensor, x: Tensor) -> Tensor:
         return _Sparse(indptr, indices, weights) @ x
 
@@ -55,7 +59,7 @@ class TritonOps(TorchOps):
             x, y = (rms_norm(rows, [width], eps=1e-20) for rows in (x, y))
             temperature *= width
         x = x / temperature
-        return KnownGradients.apply(x, y, *_contrast(x, y, positives, softmaxes))
+        return KnownGradients.apply(x, y, *_contrast(x, y, positives, softmaxes, self.in_bfloat16))
 
 
 class _PairScores(torch.autograd.Function):
@@ -74,7 +78,7 @@ class _PairScores(torch.autograd.Function):
 
 @torch.no_grad()
 def _contrast(
-    x: Tensor, y: Tensor, positives: Positives, softmaxes: Sequence[Softmax]
+    x: Tensor, y: Tensor, positives: Positives, softmaxes: Sequence[Softmax], in_bfloat16: bool
 ) -> tuple[Tensor, Sequence[Tensor]]:
     if positives.index is None:
         anchors, partners, weights = positives.anchors, positives.partners, -positives.weights
@@ -87,11 +91,11 @@ def _contrast(
         chosen = softmax.candidates[: len(anchors)]
         rows, candidates, ones = x[anchors], y[chosen], x.new_ones(chosen.shape)
         log_counts = (ones if softmax.counts is None else softmax.counts[: len(anchors)]).log()
-        log_totals, means = kernels.attend(rows, candidates, log_counts, ones)
+        log_totals, means = kernels.attend(rows, candidates, log_counts, ones, in_bfloat16)
         value += (weights * log_totals).sum()
         of_anchors.append((anchors, weights, means))
         # A candidate's gradient is a softmax too: over the anchors, each less its own total.
-        log_chances, means = kernels.attend(candidates, rows, -log_totals, weights)
+        log_chances, means = kernels.attend(candidates, rows, -log_totals, weights, in_bfloat16)
         of_candidates.append((chosen, (log_chances + log_counts).exp(), means))
     return value, (x_grad + _summed(of_anchors, len(x)), y_grad + _summed(of_candidates, len(y)))
 

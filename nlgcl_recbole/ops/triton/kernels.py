@@ -97,6 +97,7 @@ def _attend(
     n_columns: tl.constexpr,
     block: tl.constexpr,
     lowest: tl.constexpr,
+    kind: tl.constexpr,
 ) -> None:
     blocks = tl.cdiv(n_queries, block)
     run, share = (tl.program_id(0) // blocks).to(tl.int64), tl.program_id(1)
@@ -114,20 +115,22 @@ def _attend(
         is_read = is_key[:, None] & (columns < width)
         key = tl.load(keys + places[:, None] * width + columns, is_read, 0)
         # Three products on the tensor cores are about as exact as one in float32.
-        logits = tl.dot(query, tl.trans(key), input_precision="tf32x3")
+        logits = tl.dot(query.to(kind), tl.trans(key.to(kind)), input_precision="tf32x3")
         logits += tl.load(biases + places, is_key, lowest)[None, :]
         highest = tl.maximum(top, tl.max(logits, 1))
         terms, kept = tl.exp(logits - highest[:, None]), tl.exp(top - highest)
         top, total = highest, total * kept + tl.sum(terms, 1)
         terms *= tl.load(factors + places, is_key, 0)[None, :]
-        mean = mean * kept[:, None] + tl.dot(terms, key, input_precision="tf32x3")
+        mean = mean * kept[:, None] + tl.dot(terms.to(kind), key.to(kind), input_precision="tf32x3")
         first += block
     rows = (share * (tl.num_programs(0) // blocks) + run) * n_queries + own
     tl.store(log_totals + rows, top + tl.log(total), own < n_queries)
     tl.store(means + rows[:, None] * width + columns, mean / total[:, None], is_own)
 
 
-def attend(queries: Tensor, keys: Tensor, biases: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
+def attend(
+    queries: Tensor, keys: Tensor, biases: Tensor, factors: Tensor, in_bfloat16: bool
+) -> tuple[Tensor, Tensor]:
     """For each query `q` of a run: `log Σ_k exp(q·k + bias_k)`, and the mean of `factor_k · k`
     under that softmax. The first axis of each argument is the run. It holds no queries × keys."""
     (runs, n_queries, width), n_keys = queries.shape, keys.shape[1]
@@ -139,8 +142,9 @@ def attend(queries: Tensor, keys: Tensor, biases: Tensor, factors: Tensor) -> tu
     log_totals = queries.new_empty(means.shape[:-1])
     arrays = (a.contiguous() for a in (queries, keys, biases.clamp(min=_LOWEST), factors))
     sizes = n_queries, n_keys, keys_a_share, width, max(16, triton.next_power_of_2(width))
+    kind = tl.bfloat16 if in_bfloat16 else tl.float32
     with torch.cuda.device_of(queries):
-        _attend[programs, shares](*arrays, log_totals, means, *sizes, _BLOCK, _LOWEST)
+        _attend[programs, shares](*arrays, log_totals, means, *sizes, _BLOCK, _LOWEST, kind)
     if shares == 1:
         return log_totals[0], means[0]
     return log_totals.logsumexp(0), (log_totals.softmax(0)[..., None] * means).sum(0)

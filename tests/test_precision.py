@@ -1,5 +1,10 @@
 """Products in bfloat16: where they are chosen, and how near they come to float32's."""
 
+import os
+import platform
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given
@@ -54,6 +59,22 @@ def test_the_contrast_is_within_bfloat16s_rounding(backend, seed, anchors, candi
     wanted, twins = results(naive.contrast, torch.double)
     assert value.item() == pytest.approx(wanted.item(), abs=0.02)
     assert 1e-5 < (grads - twins).norm() / twins.norm() < 0.02
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for x86")
+def test_the_loops_compile_to_a_zen_4s_instructions():
+    script = """if True:
+        from numba import float32, int16, int32, njit, uint32
+        from nlgcl_recbole.ops.numba import panel, screen
+        @njit([(float32[:, ::1], uint32[:, ::1], int16[:, ::1], int32[:, ::1])])
+        def both(sums, pairs, rough, queries):
+            panel.panel_product(sums, pairs.T, pairs, True)
+            screen.rough_scores(rough, queries, rough)
+        print(*both.inspect_asm().values())"""
+    features = "+avx2,+fma,+avx512f,+avx512bw,+avx512vl,+avx512bf16"
+    env = os.environ | {"NUMBA_CPU_NAME": "skylake-avx512", "NUMBA_CPU_FEATURES": features}
+    code = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert code.count("vdpbf16ps\t%zmm") >= 16 and code.count("vpmaddubsw\t%zmm") >= 8
 
 
 def test_a_cpu_without_the_instruction_trains_in_float32(monkeypatch):

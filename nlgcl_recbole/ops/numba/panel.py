@@ -8,9 +8,10 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
+from numba.np.arrayobj import populate_array
 
 from nlgcl_recbole.ops.numba import vectors
 from nlgcl_recbole.ops.numba.compiling import helper
@@ -37,7 +38,7 @@ def shaped(typing: Any, flat: Any, rows: Any, columns: Any) -> Any:
         source, *shape = arrays(context, builder, signature, arguments)
         matrix, size = context.make_array(signature.return_type)(context, builder), source.itemsize
         strides = builder.mul(size, shape[1]), size
-        context.populate_array(matrix, source.data, shape, strides, size, None)
+        populate_array(matrix, source.data, shape, strides, size, None)
         return matrix._getvalue()
 
     return flat.copy(ndim=2)(flat, types.int64, types.int64), emit
@@ -58,6 +59,7 @@ def _add_pair_products(builder: Any, total: Any, factor: Any, terms: Any) -> Non
     vector = total.type.pointee
     if vectors.cpu_has("avx512bf16"):
         # LLVM's own name for this instruction takes other types from one release to the next.
+        binding.initialize_native_asmparser()
         operands = builder.load(total), broadcast(builder, factor, vector.count), terms
         kind = ir.FunctionType(vector, [operand.type for operand in operands])
         builder.store(builder.asm(kind, "vdpbf16ps $3, $2, $0", "=v,0,v,v", operands, False), total)

@@ -28,6 +28,7 @@ from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.backends import backend_name, load_backend
 from nlgcl_recbole.ops.graph import Graph
+from nlgcl_recbole.plugin.shortcuts import Shortcuts
 from nlgcl_recbole.scoring.evaluator import SCORES_A_BLOCK, blocks
 from nlgcl_recbole.scoring.scorer import Ranking, Scorer, TrainingPairs
 from nlgcl_recbole.settings.config import RunConfig
@@ -161,6 +162,8 @@ class RecBoleModelTrainer(BaseTrainer):
             self._override(time_limit=None, max_steps=None)
 
         began, total = time.perf_counter(), 0
+        on_cpu = self.config["device"].type == "cpu"
+        shortcuts = Shortcuts(self.config["threads"]) if on_cpu else nullcontext()
 
         def paced(loader: Any) -> Iterator[Any]:
             started = time.perf_counter()
@@ -180,7 +183,8 @@ class RecBoleModelTrainer(BaseTrainer):
             nonlocal began, total
             first_step, total = self.steps, self.steps + self._steps_left(steps_an_epoch)
             self.epoch += 1
-            losses = their_epoch(_Steps(loader, paced), number, **options)
+            with shortcuts:
+                losses = their_epoch(_Steps(loader, paced), number, **options)
             loss = float(np.sum(losses)) / (self.steps - first_step)
             self._end_epoch(loss, began, validate, steps_an_epoch)
             self._show_epoch(progress, steps_an_epoch)

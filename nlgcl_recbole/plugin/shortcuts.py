@@ -5,7 +5,7 @@ for a call that it does not know, which torch then makes as usual.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -15,10 +15,13 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from nlgcl_recbole.ops.numba.backend import NumbaOps
+from nlgcl_recbole.ops.numba.runtime import Buffers
 from nlgcl_recbole.ops.numba.sparse import Csr, group_by_row
 from nlgcl_recbole.plugin.deferred_scores import deferred_product
 
 _DENSE_PRODUCTS = torch.mm, torch.matmul, Tensor.mm, Tensor.matmul, Tensor.__matmul__
+# Torch's pool spins between its operations, so a short product is done before a helper has a core.
+_ENTRIES_A_THREAD = 1 << 18
 
 
 def _is_table(x: Any) -> bool:
@@ -38,32 +41,40 @@ def _within(ids: np.ndarray, size: int) -> bool:
     return len(ids) > 0 and ids.min() >= 0 and ids.max() < size
 
 
+class _Kernels:
+    """Our kernels, on as many threads as a product is worth."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._ops = threads, cache(NumbaOps)
+
+    def product(self, matrix: Csr, x: Tensor) -> Tensor:
+        ops = self._ops(max(1, min(self._threads, len(matrix.weights) // _ENTRIES_A_THREAD)))
+        rows, array = np.arange(len(matrix.indptr) - 1), x.detach().contiguous().numpy()
+        return torch.from_numpy(ops.at_rows(matrix, rows, matrix.indptr, array))
+
+
 class _Matrix:
     """A copy of a sparse matrix's entries, sorted into rows when it is first multiplied."""
 
     def __init__(
-        self, ops: NumbaOps, shape: tuple[int, ...], places: np.ndarray, values: np.ndarray
+        self, kernels: _Kernels, shape: tuple[int, ...], places: np.ndarray, values: np.ndarray
     ) -> None:
-        self.ops, self.shape, self.places, self.values = ops, shape, places, values
+        self.kernels, self.shape, self.places, self.values = kernels, shape, places, values
 
     @cached_property
     def transposed(self) -> "_Matrix":
-        return _Matrix(self.ops, self.shape[::-1], self.places[::-1], self.values)
+        return _Matrix(self.kernels, self.shape[::-1], self.places[::-1], self.values)
 
     @cached_property
-    def _csr(self) -> Csr:
+    def csr(self) -> Csr:
         return group_by_row(self.shape[0], self.places[0], self.places[1], self.values)
-
-    def times(self, x: Tensor) -> Tensor:
-        rows, array = np.arange(self.shape[0]), x.detach().contiguous().numpy()
-        return torch.from_numpy(self.ops.at_rows(self._csr, rows, self._csr.indptr, array))
 
 
 class _Product(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, matrix: _Matrix, x: Tensor) -> Tensor:
         ctx.matrix = matrix
-        return matrix.times(x)
+        return matrix.kernels.product(matrix.csr, x)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[None, Tensor]:
@@ -74,10 +85,10 @@ class _Rows(torch.autograd.Function):
     """`table[ids]`, whose gradient is a sparse product."""
 
     @staticmethod
-    def forward(ctx: Any, ops: NumbaOps, table: Tensor, ids: Tensor) -> Tensor:
+    def forward(ctx: Any, kernels: _Kernels, table: Tensor, ids: Tensor) -> Tensor:
         places = np.stack([ids.numpy(), np.arange(len(ids))])
         ones = torch.ones(len(ids), dtype=table.dtype).numpy()
-        ctx.matrix = _Matrix(ops, (len(table), len(ids)), places, ones)
+        ctx.matrix = _Matrix(kernels, (len(table), len(ids)), places, ones)
         return table.index_select(0, ids)
 
     @staticmethod
@@ -90,7 +101,8 @@ class Shortcuts(TorchFunctionMode):
 
     def __init__(self, threads: int) -> None:
         super().__init__()
-        self._ops, self._matrices = NumbaOps(threads), WeakIdKeyDictionary()
+        self._kernels, self._buffers = _Kernels(threads), Buffers()
+        self._matrices = WeakIdKeyDictionary()
         self._shortcuts: dict[Any, Callable[..., Tensor | None]] = {
             **dict.fromkeys(_DENSE_PRODUCTS, self._product),
             **dict.fromkeys((torch.sparse.mm, torch.spmm), self._sparse_product),
@@ -105,7 +117,7 @@ class Shortcuts(TorchFunctionMode):
 
     def _product(self, left: Any, right: Any, **options: Any) -> Tensor | None:
         if not options and _is_table(left) and _is_table(right):
-            return deferred_product(left, right, self._ops.buffers)
+            return deferred_product(left, right, self._buffers)
         return self._sparse_product(left, right, **options)
 
     def _sparse_product(self, sparse: Any, x: Any, **options: Any) -> Tensor | None:
@@ -125,7 +137,7 @@ class Shortcuts(TorchFunctionMode):
         ):
             if not all(map(_within, places, sparse.shape)):
                 return None
-            matrix = _Matrix(self._ops, sparse.shape, places.copy(), values.copy())
+            matrix = _Matrix(self._kernels, sparse.shape, places.copy(), values.copy())
             self._matrices[sparse] = matrix
         return _Product.apply(matrix, x)
 
@@ -135,7 +147,7 @@ class Shortcuts(TorchFunctionMode):
             return table[torch.from_numpy(np.fromiter(ids, np.int64, len(ids)))]
         is_ids = type(ids) is Tensor and (ids.dtype, ids.dim(), ids.is_cpu) == (torch.long, 1, True)
         if is_ids and _is_table(table) and _within(ids.numpy(), len(table)):
-            return _Rows.apply(self._ops, table, ids)
+            return _Rows.apply(self._kernels, table, ids)
         return None
 
     def _embedding(self, ids: Any, table: Any, **options: Any) -> Tensor | None:

@@ -43,6 +43,7 @@ BENCHMARKS = {
     "presets": accuracy.presets,
     "headline": headline.headline,
     "baseline_steps": baselines.steps,
+    "recbole_epochs": baselines.recbole_epochs,
     "published": baselines.published,
     "search": searching.search,
 }

@@ -19,6 +19,7 @@ from pandas.testing import assert_frame_equal
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, command, log, pairs_of, python, same_weights
 from nlgcl_recbole.data.interactions import Interactions
+from nlgcl_recbole.ops.numba import ordering
 from nlgcl_recbole.scoring import blend_fit, links
 from nlgcl_recbole.scoring.evaluator import Evaluation, hits
 from nlgcl_recbole.scoring.past import Past
@@ -121,6 +122,13 @@ def test_cosine_links_are_the_nearest_vectors_or_in_a_large_catalogue_nearly_so(
     assert_allclose(weights, np.take_along_axis(whole, items, 1), atol=1e-5)
     share = weights.sum() / np.sort(whole, 1)[:, -links.N_LINKS :].sum()
     assert share == pytest.approx(1, abs=1e-5 if exact_items == 3000 else 0.02)
+
+
+def test_the_order_in_which_users_are_ranked_changes_no_list(monkeypatch):
+    blend, users = random_blend(0, True, False), np.arange(N_USERS)
+    wanted = blend.top_k(users, blend.past.pairs, 20)
+    monkeypatch.setattr(ordering, "FEWEST_NODES", 1)
+    assert_array_equal(blend.top_k(users, blend.past.pairs, 20), wanted)
 
 
 def naive_scores(blend, rows, repeats):

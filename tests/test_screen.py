@@ -64,6 +64,7 @@ def test_lists_and_scores_are_exactly_those_of_scoring_every_item(seed, width, n
     rng = np.random.default_rng(seed)
     n = rng.choice([1, 5, 26])
     queries, items = awkward(rng, n, width), awkward(rng, n_items, width)
+    queries = queries[[0] * n] if rng.random() < 0.3 else queries
     scores = dots(queries, items, Pairs.of_rows(np.tile(np.arange(n_items), (n, 1)))).reshape(n, -1)
     masked, is_linked = (rng.random(scores.shape) < rng.choice([0, 0.1, 0.99]) for _ in range(2))
     added = is_linked * rng.normal(size=scores.shape) * 10 ** rng.uniform(-2, 7) * scores.std()

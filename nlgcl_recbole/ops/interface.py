@@ -83,6 +83,9 @@ class Ops(Protocol):
     def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
         """`Â x`, or with `weights`, in CSR order, in place of the entries of `Â`."""
 
+    def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
+        """`R̃ x` for the items' rows, or else `R̃ᵀ x` for the users'. It takes no gradient."""
+
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
         """`table[left[p]] · table[right[p]]` for each `p`."""
 

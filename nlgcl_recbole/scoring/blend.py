@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse as sp
 
-from nlgcl_recbole.ops.numba import links
+from nlgcl_recbole.ops.numba import links, ordering
 from nlgcl_recbole.ops.numba.pairs import Pairs, dots
 from nlgcl_recbole.ops.numba.runtime import Workers, all_cores
 from nlgcl_recbole.ops.numba.topk import Ranker
@@ -19,6 +19,8 @@ from nlgcl_recbole.scoring.scorer import Ranking, VectorScorer, rows_of
 _COSINE_SCALE = np.float32(5)
 # A thread holds this many users' histories.
 _USERS_A_BATCH = 4096
+# Enough of a vector to tell its community.
+_TELLING_COLUMNS = 24
 
 
 class Weights(NamedTuple):
@@ -166,19 +168,21 @@ class BlendScorer(VectorScorer):
     ) -> Ranking:
         k, allowed, threads = options
         items, scores = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
-        ranker = self._by_score
+        ranker, order = self._by_score, np.arange(len(users))
+        if len(users) >= ordering.FEWEST_NODES and self._has_terms:
+            # Users who are alike follow the same links.
+            order = ordering.by_direction(self.user_vectors[users, :_TELLING_COLUMNS])
 
         def rank(start: int, stop: int) -> None:
             for first in range(start, stop, _USERS_A_BATCH):
-                batch = slice(first, min(first + _USERS_A_BATCH, stop))
+                batch, low = order[first : min(first + _USERS_A_BATCH, stop)], 0
                 sides = self._sides(users[batch], rows_of(recent, batch))
                 tiles = links.sparse_terms(*self._linking(sides)) if self._has_terms else [None]
-                low = 0
                 for bonus in tiles:
-                    tile = slice(low, low := low + len(bonus.indptr) - 1 if bonus else len(users))
-                    queries, own = sides.queries[tile], rows[batch][tile]
-                    found = ranker.top_k(queries, mask, own, k, allowed, 1, bonus)
-                    items[batch][tile], scores[batch][tile] = found
+                    tile = slice(low, low := low + len(bonus.indptr) - 1 if bonus else len(batch))
+                    own, queries = batch[tile], sides.queries[tile]
+                    found = ranker.top_k(queries, mask, rows[own], k, allowed, 1, bonus)
+                    items[own], scores[own] = found
 
         self._workers(threads).evenly(rank, len(users), len(self.item_vectors))
         return items, scores

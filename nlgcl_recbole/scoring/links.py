@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy.sparse as sp
 
+from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.ops.numba import links, neighbours
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.topk import Ranker
@@ -71,7 +72,7 @@ def by_cosine(vectors: np.ndarray, power: int, threads: int) -> Neighbours:
     for group in _clusters(directions[searched], threads):
         members, pool = (searched[places] for places in group)
         _, *places = np.intersect1d(members, pool, True, return_indices=True)
-        itself = sp.csr_array((np.ones(len(places[0]), bool), places), (len(members), len(pool)))
+        itself = binary_matrix(places[0], places[1], (len(members), len(pool)))
         ranker = Ranker(directions[pool], has_vector[pool], threads)
         found = ranker.top_k(directions[members], itself, np.arange(len(members)), N_LINKS)
         items[members], cosines[members] = pool[found[0]], found[1]

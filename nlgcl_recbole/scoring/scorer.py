@@ -29,7 +29,7 @@ def only_items(pairs: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
     return kept
 
 
-def rows_of(recent: sp.csr_array | None, rows: slice) -> sp.csr_array | None:
+def rows_of(recent: sp.csr_array | None, rows: slice | np.ndarray) -> sp.csr_array | None:
     return None if recent is None else recent[rows]
 
 

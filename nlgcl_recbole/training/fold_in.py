@@ -1,5 +1,7 @@
 """What lets a saved model serve users whom it never saw."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from scipy.sparse.linalg import LinearOperator, cg
@@ -19,18 +21,13 @@ def fold_in_table(ops: Ops, graph: Graph, users: Tensor, passed: Tensor | None) 
     It is a ridge regression on the trained `users`. Where propagation is known to pass the row
     `passed[i] / √d_i` from an item to its users, only the rest is fitted.
     """
-    n_users, no_users = graph.n_users, torch.zeros_like(users)
     no_items = users.new_zeros(graph.n_items, users.shape[1])
     iterations = _ITERATIONS_FROM_NOTHING if passed is None else _ITERATIONS_FROM_A_GUESS
     passed = no_items if passed is None else passed
-    degree = graph.degrees(users)[n_users:, None]
+    degree = graph.degrees(users)[graph.n_users :, None]
     ridge = _RIDGE / degree.clamp(min=1)
 
-    def to_users(rows: Tensor) -> Tensor:
-        return ops.product(graph, torch.cat([no_users, rows]))[:n_users]
-
-    def to_items(rows: Tensor) -> Tensor:
-        return ops.product(graph, torch.cat([rows, no_items]))[n_users:]
+    to_users, to_items = (partial(ops.across, graph, to_users=way) for way in (True, False))
 
     def normal_product(flat: np.ndarray) -> np.ndarray:
         rows = torch.from_numpy(flat).to(users).view_as(no_items)

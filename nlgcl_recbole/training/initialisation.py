@@ -30,21 +30,18 @@ def _smooth_rows(model: GeneralGraphRecommender, rounds: int) -> tuple[Tensor, T
     early, it keeps a trace of many more.
     """
     like, graph = model.tables[0], model.plain_graph()
-    root_degree = graph.degrees(like).sqrt()
-    is_item = torch.arange(graph.n_nodes, device=like.device) >= graph.n_users
-    # Each side's top singular vector only encodes degree, and would swamp the rest.
-    top = normalize(torch.stack([root_degree * is_item, root_degree * ~is_item], 1), dim=0)
-    x = torch.randn(graph.n_nodes, like.shape[1]).to(like).mul_(is_item[:, None])
-    for _ in range(2 * rounds + 1):
-        items = x
-        x = model.ops.product(graph, x)
+    of_users, of_items = graph.degrees(like).sqrt()[:, None].split([graph.n_users, graph.n_items])
+    # Rows for the users are drawn too, so that a seed gives the start that stored work had.
+    x = torch.randn(graph.n_nodes, like.shape[1])[graph.n_users :].to(like)
+    for hop in range(2 * rounds + 1):
+        items, x = x, model.ops.across(graph, x, to_users=hop % 2 == 0)
+        # Each side's top singular vector only encodes degree, and would swamp the rest.
+        top = normalize(of_items if hop % 2 else of_users, dim=0)
         x = _orthonormal(x.addmm_(top, top.T @ x, alpha=-1))
     # Learning popularity from nothing makes validation dip for the first epochs on dense data.
     direction = _POPULARITY * normalize(torch.randn(like.shape[1]), dim=0).to(like)
-    fame = root_degree[graph.n_users :, None].square().log1p()
-    users = normalize(x[: graph.n_users]) + direction
-    items = normalize(items[graph.n_users :]) + direction * (fame - fame.mean())
-    return users, items
+    fame = of_items.square().log1p()
+    return normalize(x) + direction, normalize(items) + direction * (fame - fame.mean())
 
 
 def _orthonormal(x: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba import screen
 from nlgcl_recbole.ops.numba.compiling import helper, kernel
+from nlgcl_recbole.ops.numba.pairs import Pairs, dots
 from nlgcl_recbole.ops.numba.runtime import Workers, aligned, all_cores
 from nlgcl_recbole.ops.numba.screen import ITEMS, LIMIT, QUERIES, Rounded
 from nlgcl_recbole.ops.numba.selection import LOWEST, bar_for, best_into, keep_from, keep_near_best
@@ -124,6 +125,45 @@ def _rank(
         best_into(own.items, own.scores[:count], ids[query], best[query])
 
 
+@kernel(fastmath=False)
+def _rank_alike(
+    start: int,
+    stop: int,
+    scores: Array,
+    order: Array,
+    is_out: Array,
+    barred: Array,
+    mask_ends: Array,
+    masked: Array,
+    bonus: Csr,
+    own: _Scratch,
+    ids: Array,
+    best: Array,
+) -> None:
+    """Only the items with a bonus, and the first `k` others in `order`, can be among the best."""
+    # Marks are bits: 1 for all queries, and 2 for this one.
+    for place in range(len(barred)):
+        is_out[barred[place]] = 1
+    for query in range(start, stop):
+        hidden, count = masked[mask_ends[query, 0] : mask_ends[query, 1]], 0
+        for place in range(len(hidden)):
+            is_out[hidden[place]] |= 2
+        for entry in range(bonus.indptr[query], bonus.indptr[query + 1]):
+            item = np.uint32(bonus.indices[entry])
+            own.items[count], own.scores[count] = item, scores[item] + bonus.weights[entry]
+            count += not is_out[item]
+            is_out[item] |= 2
+        place, enough = 0, count + ids.shape[1]
+        while place < len(order) and count < enough:
+            own.items[count], own.scores[count] = order[place], scores[order[place]]
+            count, place = count + (not is_out[order[place]]), place + 1
+        for place in range(len(hidden)):
+            is_out[hidden[place]] &= 1
+        for entry in range(bonus.indptr[query], bonus.indptr[query + 1]):
+            is_out[bonus.indices[entry]] &= 1
+        best_into(own.items, own.scores[:count], ids[query], best[query])
+
+
 @kernel()
 def mark_hits(ranked: Array, indptr: Array, wanted: Array, marks: Array, out: Array) -> None:
     """Whether each ranked item is in its row of a CSR matrix. `marks` is false for every item."""
@@ -143,9 +183,20 @@ class Ranker:
         self.items, self.threads = np.ascontiguousarray(items, np.float32), threads or all_cores()
         self._rounded, self._width = Rounded.of(self.items), -(-len(items) // ITEMS) * ITEMS
         self._usually_barred = self._barred(allowed)
+        self._last_alike: tuple[bytes, Array, Array] | None = None
 
     def _barred(self, allowed: Array) -> Array:
         return np.append(np.flatnonzero(~allowed), np.arange(len(allowed), self._width))
+
+    def _ranked_alike(self, queries: Array) -> tuple[Array, Array] | None:
+        """Where all are one query, as for popularity: each item's score, and the items by it."""
+        if (queries[0] != queries[-1]).any() or (queries != queries[0]).any():
+            return None
+        key, known = queries[0].tobytes(), self._last_alike
+        if not known or known[0] != key:
+            scores = dots(queries[:1], self.items, Pairs.of_rows(np.arange(len(self.items))[None]))
+            known = self._last_alike = key, scores, np.argsort(-scores, kind="stable")
+        return known[1:]
 
     def _scratch(self, n_queries: int, k: int) -> _Scratch:
         tile, width = min(-(-n_queries // QUERIES) * QUERIES, _TILE), self._width
@@ -176,14 +227,16 @@ class Ranker:
         ids, best = np.zeros((n, k), np.int32), np.full((n, k), -np.inf, np.float32)
         barred = self._usually_barred if allowed is None else self._barred(allowed)
         ends = masked.indptr[np.add.outer(rows, (0, 1))].astype(np.int64)
-        # Only these queries' part, since another type of index would compile the kernel again.
-        first, last = ends.min(initial=masked.nnz), ends.max(initial=0)
-        ends, hidden = ends - first, masked.indices[first:last].astype(np.int32, copy=False)
         bonus = bonus or Csr(np.zeros(n + 1, np.int64), ids.ravel()[:0], best.ravel()[:0])
-        given = queries, self.items, self._rounded, barred, ends, hidden, bonus
+        alike = self._ranked_alike(queries) if n > QUERIES else None
 
         def rank(start: int, stop: int) -> None:
-            _rank(start, stop, *given, self._scratch(stop - start, k), ids, best)
+            own = self._scratch(0 if alike else stop - start, k)
+            shared = barred, ends, masked.indices, bonus, own, ids, best
+            if alike:
+                _rank_alike(start, stop, *alike, np.zeros(self._width, np.uint8), *shared)
+            else:
+                _rank(start, stop, queries, self.items, self._rounded, *shared)
 
         Workers(threads or self.threads).evenly(rank, n, self.items.size // 4)
         return ids.astype(np.int64), best

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
@@ -57,6 +57,11 @@ class TorchOps:
 
     def product(self, graph: Graph, x: Tensor, weights: Tensor | None = None) -> Tensor:
         return Product.apply(self, self._multiply, graph, x, weights)
+
+    def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
+        spare = (graph.n_users, 0) if to_users else (0, graph.n_items)
+        both = self._multiply(graph, pad(x.detach(), (0, 0, *spare)), None)
+        return both[: graph.n_users] if to_users else both[graph.n_users :]
 
     def propagate(
         self,

@@ -42,7 +42,7 @@ def __getattr__(name: str) -> Any:
     from nlgcl_recbole import memory
 
     if name != "UserError":
-        memory.require_libraries(with_torch=name not in ("Run", "load"))
+        memory.require_libraries(with_torch=name not in ("Run", "load", "evaluate"))
     with memory.explained():
         found = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
     return memory.explained()(found) if name in _VERBS and memory.address_space_limit() else found

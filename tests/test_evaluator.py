@@ -1,3 +1,4 @@
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -8,17 +9,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from recbole.config import Config
 from recbole.data import create_dataset, data_preparation
+from recbole.evaluator import DataStruct, metrics_dict
 from recbole.trainer import Trainer as StockTrainer
 
 import nlgcl_recbole as nl
-from helpers import clicks, write_atomic
+from helpers import clicks, python, write_atomic
 from nlgcl_recbole.data.dataset import interactions_of
 from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.plugin.recbole_trainer import CallingScorer
 from nlgcl_recbole.scoring import evaluator
 from nlgcl_recbole.scoring.evaluator import Evaluator
 from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
-from nlgcl_recbole.settings.schema import RANKING_METRICS, MetricSettings, TrainingSettings
+from nlgcl_recbole.settings.schema import (
+    RANKING_METRICS,
+    TOP_K_METRICS,
+    MetricSettings,
+    TrainingSettings,
+)
 from nlgcl_recbole.training.trainer import Trainer
 
 
@@ -53,6 +60,41 @@ def test_every_ranking_metric_equals_stock_recboles(backend, monkeypatch):
         model.item_embedding.weight[3] = torch.nan
     with pytest.raises(nl.UserError, match="not finite"):
         ours.scorer()
+
+
+@given(st.integers(0, 2**31), st.sampled_from([None, 0.01, 0.5, 1, 3]))
+def test_each_users_metrics_equal_those_of_recboles_classes(seed, tail_ratio):
+    """With lists that run out, items with no training pair, and users with no hit."""
+    nl.register()
+    rng = np.random.default_rng(seed)
+    draws = np.pad(rng.random((20, 24)), ((0, 0), (1, 0)), constant_values=0.5)
+    train, test = sp.csr_array(draws < 0.15), sp.csr_array(draws > rng.uniform(0.5, 0.95))
+    vectors = (rng.normal(size=(n, 4)).astype(np.float32) for n in draws.shape)
+    topk = [1, 5, 6 + seed % 20]
+    settings = MetricSettings(metrics=TOP_K_METRICS, topk=topk, tail_ratio=tail_ratio)
+    ours = Evaluator(test, train, settings).evaluate(VectorScorer(TrainingPairs(train), *vectors))
+
+    wanted, seen = ours.target.toarray(), DataStruct()
+    rows = np.c_[np.take_along_axis(wanted, ours.ranked, 1), wanted.sum(1)]
+    seen.set("rec.topk", torch.from_numpy(rows))
+    seen.set("rec.items", torch.from_numpy(ours.ranked))
+    seen.set("data.num_items", 25)
+    seen.set("data.count_items", Counter(train.indices.tolist()))
+    config, stock, by_user = settings.model_dump() | {"metric_decimal_place": 15}, {}, {}
+    for metric in (metrics_dict[name.lower()](config) for name in TOP_K_METRICS):
+        stock |= metric.calculate_metric(seen)
+        if metric.metric_need == ["rec.topk"]:
+            metric.topk_result = lambda name, rows: {f"{name}@{k}": rows[:, k - 1] for k in topk}
+            by_user |= metric.calculate_metric(seen)
+    assert ours.metrics == pytest.approx(stock, abs=1e-12)
+    np.testing.assert_equal(ours.per_user, by_user)
+
+
+def test_evaluating_a_run_imports_neither_torch_nor_recbole(shop):
+    code = f"""import sys, nlgcl_recbole as nl
+print(len(nl.evaluate(sys.argv[1], metrics={TOP_K_METRICS}, topk=5)))
+print({{"torch", "recbole"}} & sys.modules.keys())"""
+    assert python(code, shop.path).splitlines() == [str(len(TOP_K_METRICS)), "set()"]
 
 
 @given(st.integers(0, 2**31), st.integers(0, 6), st.floats(0, 0.4), st.booleans())

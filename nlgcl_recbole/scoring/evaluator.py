@@ -1,17 +1,16 @@
-"""Full-ranking evaluation in blocks, feeding RecBole's metric classes."""
+"""Full-ranking evaluation in blocks."""
 
 import copy
-from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
-import torch
-from recbole.evaluator import Collector, DataStruct, TopkMetric, metrics_dict
 
 from nlgcl_recbole.compat.repairs import restore_numpy_aliases
 from nlgcl_recbole.ops.numba.topk import mark_hits
+from nlgcl_recbole.scoring.metrics import BY_USER, OVERALL, Exposure, Hits
 from nlgcl_recbole.scoring.scorer import Scorer
 from nlgcl_recbole.settings.schema import MetricSettings, sign_of
 
@@ -65,8 +64,6 @@ class Evaluator:
         depth: int = 1,
         repeats: bool = False,
     ) -> None:
-        # `evaluate` builds no `Config`, which otherwise does this.
-        restore_numpy_aliases()
         self.users = np.flatnonzero(np.diff(target.indptr))
         if n_users and n_users < len(self.users):
             self.users = np.sort(np.random.default_rng(0).choice(self.users, n_users, False))
@@ -77,13 +74,8 @@ class Evaluator:
         ).sorted_indices()
         self.masked = sp.csr_array(self.known.shape, dtype=bool) if repeats else self.known
         self.topk, self.k = settings.topk, max(*settings.topk, depth)
-        self.config = settings.model_dump(include={"topk", "tail_ratio"}) | {"metrics": ["gauc"]}
-        self.config |= {"metric_decimal_place": _UNROUNDED, "eval_args": {"mode": "full"}}
-        metrics = [metrics_dict[name.lower()](self.config) for name in settings.metrics]
-        self.by_user = [metric for metric in metrics if isinstance(metric, TopkMetric)]
-        self.overall = [metric for metric in metrics if metric not in self.by_user]
-        for metric in self.by_user:
-            metric.topk_result = self._unaveraged
+        self.names = [name.lower() for name in settings.metrics]
+        self.tail_ratio = settings.tail_ratio
 
     def deepened(self, depth: int) -> Self:
         deeper = copy.copy(self)
@@ -125,37 +117,36 @@ class Evaluator:
         return ranked, is_done
 
     def _per_user(self, ranked: np.ndarray) -> dict[str, np.ndarray]:
-        """A block at a time: each metric makes several users × k arrays. With no hit, each is 0."""
-        is_hit, n_wanted = hits(ranked, self.target), np.diff(self.target.indptr)
-        # One row at least, so that the metrics are named.
-        scoring = np.union1d(0, np.flatnonzero(is_hit.any(1)))[: len(ranked)]
-        per_user: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(ranked)))
-        for block in blocks(len(scoring), _RANKS_A_BLOCK // self.k):
-            rows, found = scoring[block], DataStruct()
-            found.set("rec.topk", torch.from_numpy(np.c_[is_hit[rows], n_wanted[rows]]))
-            for metric in self.by_user:
-                for name, values in metric.calculate_metric(found).items():
-                    per_user[name][rows] = values
-        return dict(per_user)
-
-    def _unaveraged(self, metric: str, values: np.ndarray) -> dict[str, np.ndarray]:
-        """Stands in for `TopkMetric.topk_result`, which averages over users and rounds."""
-        return {f"{metric}@{k}": values[:, k - 1].copy() for k in self.topk}
+        users, places = np.divmod(np.flatnonzero(hits(ranked, self.target)), ranked.shape[1])
+        found = Hits(users, places + 1, np.diff(self.target.indptr), ranked.shape[1])
+        names = (name for name in self.names if name in BY_USER)
+        return {f"{name}@{k}": BY_USER[name](found.cut(k)) for name in names for k in self.topk}
 
     def _overall(self, ranked: np.ndarray, scorer: Scorer) -> dict[str, float]:
-        whole, train = DataStruct(), scorer.trained.matrix
-        whole.set("rec.items", torch.from_numpy(ranked))
-        whole.set("data.num_items", train.shape[1])
-        needs = {need for metric in self.overall for need in metric.metric_need}
-        if "data.count_items" in needs:
-            whole.set("data.count_items", Counter(train.indices.tolist()))
-        if "rec.meanrank" in needs:
-            # GAUC needs the rank of every target, which RecBole's collector finds by sorting.
-            collector = Collector(self.config | {"device": "cpu"})
-            for rows in blocks(len(self.users), SCORES_A_BLOCK // train.shape[1]):
-                scores = scorer.scores(self.users[rows])
-                scores[:, 0] = scores[self.masked[rows].nonzero()] = -np.inf
-                targets = self.target[rows].nonzero()
-                collector.eval_batch_collect(torch.from_numpy(scores), None, *targets)
-            whole.set("rec.meanrank", collector.get_data_struct().get("rec.meanrank"))
-        return {k: v for metric in self.overall for k, v in metric.calculate_metric(whole).items()}
+        train, found = scorer.trained.matrix, {}
+        count = partial(np.bincount, minlength=train.shape[1])
+        for name in self.names:
+            if name == "gauc":
+                found[name] = self._gauc(scorer)
+            for k in self.topk if name in OVERALL else ():
+                items = Exposure(
+                    count(ranked[:, :k].ravel()), count(train.indices), self.tail_ratio
+                )
+                found[f"{name}@{k}"] = OVERALL[name](items)
+        return found
+
+    def _gauc(self, scorer: Scorer) -> float:
+        """It needs the rank of every target, which RecBole's collector finds by sorting."""
+        import torch
+        from recbole.evaluator import Collector, metrics_dict
+
+        # `evaluate` builds no `Config`, which otherwise does this.
+        restore_numpy_aliases()
+        config = {"metrics": ["gauc"], "topk": self.topk, "metric_decimal_place": _UNROUNDED}
+        collector = Collector(config | {"eval_args": {"mode": "full"}, "device": "cpu"})
+        for rows in blocks(len(self.users), SCORES_A_BLOCK // scorer.trained.matrix.shape[1]):
+            scores = scorer.scores(self.users[rows])
+            scores[:, 0] = scores[self.masked[rows].nonzero()] = -np.inf
+            targets = self.target[rows].nonzero()
+            collector.eval_batch_collect(torch.from_numpy(scores), None, *targets)
+        return metrics_dict["gauc"](config).calculate_metric(collector.get_data_struct())["gauc"]

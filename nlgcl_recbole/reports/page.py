@@ -5,31 +5,32 @@ from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from io import BytesIO
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jinja2 import Template
-from matplotlib.figure import Figure
 
+from nlgcl_recbole.reports.charts import Chart
 from nlgcl_recbole.reports.tables import Table
 from nlgcl_recbole.store.files import replacing_all
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def rendered(figure: Figure, kind: str) -> bytes:
+
+def rendered(figure: "Figure", kind: str) -> bytes:
     figure.savefig(image := BytesIO(), format=kind, dpi=150)
     return image.getvalue()
 
 
-def _title(figure: Figure) -> str:
-    return figure.get_suptitle() or figure.axes[0].get_title()
+def _image(block: "Chart | Figure") -> dict[str, str]:
+    if not isinstance(block, Chart):
+        block = Chart(block.get_suptitle() or block.axes[0].get_title(), rendered(block, "svg"))
+    return {"svg": b64encode(block.svg).decode(), "title": block.title}
 
 
-def page(title: str, lead: Sequence[str], blocks: Sequence[Table | Figure]) -> str:
+def page(title: str, lead: Sequence[str], blocks: Sequence["Table | Chart | Figure"]) -> str:
     source = files(__package__).joinpath("page.jinja").read_text("utf-8")
-    shown = [
-        block
-        if isinstance(block, Table)
-        else {"svg": b64encode(rendered(block, "svg")).decode(), "title": _title(block)}
-        for block in blocks
-    ]
+    shown = [block if isinstance(block, Table) else _image(block) for block in blocks]
     return Template(source, autoescape=True).render(title=title, lead=lead, blocks=shown)
 
 

@@ -45,29 +45,3 @@ def curves(
 def validation_curve(history: Sequence[Epoch], x: Literal["epoch", "elapsed"]) -> Curve:
     scores = {row[x]: row["valid"] for row in history if row["valid"] is not None}
     return list(scores), list(scores.values())
-
-
-def learning_curves(history: Sequence[Epoch], metric: str) -> Figure:
-    figure = Figure((8, 3))
-    figure.suptitle("Learning curves")
-    # A fixed layout: this is drawn for every run, and must be quick.
-    loss, valid = figure.subplots(
-        1, 2, gridspec_kw={"wspace": 0.35, "bottom": 0.17, "left": 0.1, "right": 0.98}
-    )
-    loss.plot([row["epoch"] for row in history], [row["loss"] for row in history], ".-")
-    valid.plot(*validation_curve(history, "epoch"), ".-")
-    for axes in (loss, valid):
-        axes.xaxis.get_major_locator().set_params(integer=True)
-    loss.set(xlabel="epoch", ylabel="training loss")
-    valid.set(xlabel="epoch", ylabel=f"valid {metric}")
-    return figure
-
-
-def bars(title: str, measure: str, values: Mapping[str, float]) -> Figure:
-    figure = Figure((8, 2.2))
-    figure.suptitle(title)
-    axes = figure.add_axes((0.2, 0.22, 0.7, 0.62), xlabel=measure)
-    axes.bar_label(axes.barh(list(values), list(values.values()), 0.6), fmt="%.4f", padding=3)
-    axes.invert_yaxis()
-    axes.spines[["top", "right"]].set_visible(False)
-    return figure

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from nlgcl_recbole.reports import plots, verdict
+from nlgcl_recbole.reports import charts, verdict
 from nlgcl_recbole.reports.entries import about, metric_title, metrics_table
 from nlgcl_recbole.reports.page import page
 from nlgcl_recbole.reports.tables import Table
@@ -42,12 +42,12 @@ def run_report(result: FitResult, data: DataSummary, whose: str, test_with_valid
     rows = [[name.replace("_", " ").capitalize(), f"{share:.1%}"] for name, share in shares.items()]
     blocks: list[Any] = [
         metrics_table("Accuracy", columns | {"Test, trained on valid too": test_with_valid}),
-        plots.bars("Beside simple recommenders", f"test {metric_title(metric)}", scores),
+        charts.bars("Beside simple recommenders", f"test {metric_title(metric)}", scores),
         *(
             [Table("What each signal adds", ["Signal", "Lost without it"], rows, [_ADDS])]
             * bool(rows)
         ),
-        plots.learning_curves(result.history, config["valid_metric"]),
+        charts.learning_curves(result.history, config["valid_metric"]),
         settings_table(config),
     ]
     return page(f"{config['model']}, preset {config['preset']}, on {data['name']}", lead, blocks)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nlgcl_recbole.reports import plots
 from nlgcl_recbole.reports.entries import about, metric_title, metrics_table
 from nlgcl_recbole.reports.page import page
 from nlgcl_recbole.reports.run import settings_table
@@ -34,6 +33,8 @@ def _day_by_day(updates: Sequence[Update]) -> list[Any]:
     table = Table("Updates", header, rows[::-1], [_METHOD])
     if len(judged) < 2:
         return [table]
+    from nlgcl_recbole.reports import plots
+
     lines = {name: [(list(judged), [s[name][metric] for s in judged.values()])] for name in first}
     figure = plots.curves("Accuracy on each update's events", "update", metric_title(metric), lines)
     figure.axes[0].xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

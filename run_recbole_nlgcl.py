@@ -2,7 +2,7 @@
 
 import sys
 
-from nlgcl_recbole.cli import main
+from nlgcl_recbole.cli import program
 
 if __name__ == "__main__":
-    main(["train", *sys.argv[1:]])
+    program(["train", *sys.argv[1:]])

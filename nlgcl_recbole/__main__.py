@@ -1,3 +1,3 @@
-from nlgcl_recbole.cli import main
+from nlgcl_recbole.cli import program
 
-main()
+program()

@@ -4,6 +4,7 @@ Under a limit on the address space, as `ulimit -v` and some batch schedulers set
 fail in ways that name no cause, and OpenBLAS retries for ever.
 """
 
+import gc
 import os
 import sys
 from collections.abc import Iterator
@@ -117,3 +118,18 @@ def peak_mib() -> float:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def reset_peak() -> bool:
+    """Give freed memory back, and count the peak from here. Only Linux with glibc can."""
+    import ctypes
+
+    if sys.platform != "linux" or not (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        return False
+    gc.collect()
+    trim(0)
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return False
+    return True

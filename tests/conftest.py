@@ -47,12 +47,15 @@ def trials_here(monkeypatch):
     from nlgcl_recbole.workers import pool, processes
 
     def run(_, task, shared):
-        ran.append(SimpleNamespace(settings=task.arguments[0], group=task.group))
+        ran.append(
+            SimpleNamespace(settings=task.arguments[0], group=task.group, tests=task.arguments[1])
+        )
         return pool.perform(task, shared.key, shared.packed)
 
     ran = []
     monkeypatch.setattr(processes.Processes, "_run", run)
-    monkeypatch.setattr(trial, "_is_warm", True)
+    monkeypatch.setattr(processes.Processes, "_start", lambda *_: None)
+    monkeypatch.setattr(trial, "_warm_up", lambda *_: None)
     return ran
 
 

@@ -13,7 +13,7 @@ from recbole.evaluator import DataStruct, metrics_dict
 from recbole.trainer import Trainer as StockTrainer
 
 import nlgcl_recbole as nl
-from helpers import clicks, python, write_atomic
+from helpers import clicks, write_atomic
 from nlgcl_recbole.data.dataset import interactions_of
 from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.plugin.recbole_trainer import CallingScorer
@@ -88,13 +88,6 @@ def test_each_users_metrics_equal_those_of_recboles_classes(seed, tail_ratio):
             by_user |= metric.calculate_metric(seen)
     assert ours.metrics == pytest.approx(stock, abs=1e-12)
     np.testing.assert_equal(ours.per_user, by_user)
-
-
-def test_evaluating_a_run_imports_neither_torch_nor_recbole(shop):
-    code = f"""import sys, nlgcl_recbole as nl
-print(len(nl.evaluate(sys.argv[1], metrics={TOP_K_METRICS}, topk=5)))
-print({{"torch", "recbole"}} & sys.modules.keys())"""
-    assert python(code, shop.path).splitlines() == [str(len(TOP_K_METRICS)), "set()"]
 
 
 @given(st.integers(0, 2**31), st.integers(0, 6), st.floats(0, 0.4), st.booleans())

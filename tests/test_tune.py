@@ -3,21 +3,24 @@ import re
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import recbole
 import yaml
 
 import nlgcl_recbole as nl
-from helpers import QUICK, ROOT, clicks, command, cut_short, same_weights, write_atomic
+from helpers import QUICK, ROOT, clicks, command, cut_short, log, same_weights, write_atomic
 from nlgcl_recbole.data.loading import _Tables
 from nlgcl_recbole.experiments import trial
 from nlgcl_recbole.models.registry import our_models, resolve
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline import auto, spaces
 from nlgcl_recbole.settings import properties
+from nlgcl_recbole.store.files import load_arrays
 from nlgcl_recbole.store.result import FitResult
 from nlgcl_recbole.training import initialisation
+from nlgcl_recbole.training.trainer import Trainer
 
 SCORE = "valid_ndcg@10"
 
@@ -61,7 +64,7 @@ def test_a_search_is_seeded_and_resumes(algo, trials_here):
     trials_here.clear()
     longer = search(trials=29, out="t").trials.drop(columns="seconds")
     pd.testing.assert_frame_equal(first, longer[:7])
-    assert sum(not asked.group for asked in trials_here) == 22
+    assert sum(not asked.tests for asked in trials_here) == 22
 
 
 def test_bayesian_search_learns_where_to_look(trials_here, monkeypatch):
@@ -107,7 +110,7 @@ def test_the_choice_ignores_the_test_pairs_and_only_the_winner_sees_them(trials_
         found.append(nl.tune("d", trials=3, **QUICK))
     assert found[0].trials[SCORE].tolist() == found[1].trials[SCORE].tolist()
     assert found[0].result["test"] != found[1].result["test"]
-    assert [bool(asked.group) for asked in trials_here] == [False, False, False, True] * 2
+    assert [asked.tests for asked in trials_here] == [False, False, False, True] * 2
 
 
 def test_the_data_the_graph_and_the_start_are_prepared_once(trials_here, monkeypatch):
@@ -122,10 +125,24 @@ def test_the_data_the_graph_and_the_start_are_prepared_once(trials_here, monkeyp
             owner, name, lambda *a, stock=stock, name=name: calls.append(name) or stock(*a)
         )
     found = nl.tune(clicks(), **space("cl_temp choice [0.1,0.2,0.3,0.4]"), **QUICK)
-    # Once for the search, and once more for the winner's own run.
-    assert calls == ["_load_data", *["__init__", "_smooth_rows"] * 2]
+    assert calls == ["_load_data", "__init__", "_smooth_rows"]
     alone = nl.train(clicks(), cl_temp=0.4, blend=False, **QUICK).result["valid"]["ndcg@10"]
     assert found.trials[SCORE][3] == alone
+
+
+def test_the_winner_is_tested_as_if_it_were_trained_again(trials_here, monkeypatch):
+    """On a split in time, whose test has users that training never saw."""
+    fits, fit = [], Trainer.fit
+    monkeypatch.setattr(Trainer, "fit", lambda *args: fits.append(fit(*args)))
+    keys = space("learning_rate choice [1e-5,0.05,1e-4]") | QUICK | {"split": "future"}
+    kept = nl.tune(events := log(), out="t", **keys).winner
+    assert len(fits) == 3 and kept.point == {"learning_rate": 0.05}
+    # A stored trial has no model, so this one is trained again.
+    (stored,) = (file for file in Path("t/trials").iterdir() if load_arrays(file)[1]["test"])
+    stored.unlink()
+    again = nl.tune(events, out="t", **keys).winner.result
+    assert len(fits) == 4 and (again.valid, again.test) == (kept.result.valid, kept.result.test)
+    np.testing.assert_equal(dict(kept.result.arrays), dict(again.arrays))
 
 
 def test_it_tunes_recboles_own_models(trials_here):

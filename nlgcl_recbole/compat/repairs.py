@@ -1,6 +1,5 @@
 """What RecBole needs to run on today's libraries. Each repair acts only where it is needed."""
 
-import importlib
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from nlgcl_recbole.compat.startup import import_with_stand_in
 from nlgcl_recbole.console import console
 
 
@@ -66,31 +66,7 @@ def _import_quick_start() -> None:
 
     It needs only `tune.report`, and a current Ray refuses that call outside a trial.
     """
-    _import_with_stand_in("recbole.quick_start", "ray", tune=SimpleNamespace(report=_report_to_ray))
-
-
-def defer_scikit_learn() -> None:
-    """RecBole imports it for three rating metrics, which takes a second and 50 MiB."""
-
-    def call(name: str, *args: Any, **kwargs: Any) -> Any:
-        return getattr(importlib.import_module("sklearn.metrics"), name)(*args, **kwargs)
-
-    late = {n: partial(call, n) for n in ("auc", "mean_absolute_error", "mean_squared_error")}
-    _import_with_stand_in("recbole.evaluator", "sklearn.metrics", **late)
-
-
-def _import_with_stand_in(module: str, dependency: str, **names: Any) -> None:
-    if module in sys.modules:
-        return
-    real = sys.modules.get(dependency)
-    sys.modules[dependency] = ModuleType(dependency)
-    vars(sys.modules[dependency]).update(names)
-    try:
-        importlib.import_module(module)
-    finally:
-        del sys.modules[dependency]
-        if real:
-            sys.modules[dependency] = real
+    import_with_stand_in("recbole.quick_start", "ray", tune=SimpleNamespace(report=_report_to_ray))
 
 
 def _report_to_ray(**metrics: float) -> None:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nlgcl_recbole.compat.startup import import_recbole
 from nlgcl_recbole.console import console, progress_bar
-from nlgcl_recbole.experiments.trial import Trial
+from nlgcl_recbole.experiments.trial import Trial, import_libraries
 from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.pipeline.spaces import Space, everyday_space
@@ -14,14 +16,14 @@ from nlgcl_recbole.reports.entries import Entry
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.resolving import Overrides
-from nlgcl_recbole.settings.schema import ExperimentSettings
+from nlgcl_recbole.settings.schema import ExperimentSettings, sign_of
 from nlgcl_recbole.settings.unused import refuse_ignored
 from nlgcl_recbole.store import migrations
 from nlgcl_recbole.store.experiment_folder import ExperimentFolder
 from nlgcl_recbole.store.plan import MACHINE_KEYS, Plan
 from nlgcl_recbole.store.result import Failure, FitResult, Reference
 from nlgcl_recbole.workers.cluster import Cluster, require_ray
-from nlgcl_recbole.workers.pool import Pool, Shared
+from nlgcl_recbole.workers.pool import Pool, Shared, Task
 from nlgcl_recbole.workers.processes import Processes
 
 if TYPE_CHECKING:
@@ -43,6 +45,10 @@ class TrialRunner:
         self.config, self.pool, self.folder, self._is_legacy = data.config, pool, folder, is_legacy
         self.data, self._statistics = data.summary, data.split.train.statistics
         self._shared, self.checksum = Shared(data.split), data.split.checksum
+        # Whether to hold on to the best untested trial's scorer, so that `test` need not train it.
+        self.keeps_best = False
+        self._best: tuple[tuple[float, int], str, FitResult] | None = None
+        self._n_trials = 0
 
     def settled(self, config: RunConfig) -> RunConfig:
         """With the experiment's data, and the settings that a preset derives from it."""
@@ -69,14 +75,30 @@ class TrialRunner:
         todo = list(pending.values())
         with progress_bar(self.config.run.show_progress) as bar:
             line = bar.add_task(todo[0].label if len(todo) == 1 else "training", total=len(todo))
-            for place, outcome in self.pool.run([trial.task for trial in todo], self._shared):
+            for place, outcome in self.pool.run(list(map(self._task, todo)), self._shared):
                 trial = todo[place]
+                if isinstance(outcome, FitResult) and outcome.scorer:
+                    self._keep_if_best(trial, outcome, self._n_trials + place)
+                    outcome = replace(outcome, scorer=None)
                 outcomes[trial.digest] = outcome
                 if self.folder and isinstance(outcome, FitResult):
                     self.folder.put(trial.digest, outcome)
                 self._say(trial, outcome)
                 bar.advance(line)
+        self._n_trials += len(todo)
         return [Entry(t.group, t.config, t.point, outcomes[t.digest]) for t in trials]
+
+    def _task(self, trial: Trial) -> Task:
+        if not trial.group:
+            return trial.task(self.keeps_best)
+        _, digest, trained = self._best or (None, None, None)
+        return trial.task(trained=trained if digest == replace(trial, group="").digest else None)
+
+    def _keep_if_best(self, trial: Trial, result: FitResult, number: int) -> None:
+        """Of equals, a search chooses the earliest."""
+        merit = sign_of(trial.config.training.valid_metric) * result.score, -number
+        if not self._best or merit > self._best[0]:
+            self._best = merit, trial.digest, result
 
     def test(
         self, variants: Variants, seeds: int, probe: "Probe | None" = None, blend: bool = False
@@ -136,17 +158,17 @@ def open_runner(
         preflight.mention_idle(config)
         if config.given.get("blend") and verb != "compare":
             console.print("Trials judge each model alone, so blend has no effect here.")
-        preflight.import_recbole()
-        from nlgcl_recbole.pipeline.prepare import prepare
-
         run, is_legacy = config.run, bool(begun and begun.is_legacy)
         may_use_gpu = run.device != "cpu" and bool(run.device or run.use_gpu)
         pool = (
             Cluster(options.ray, options.workers, run.threads, may_use_gpu)
             if options.ray
-            else Processes(options.workers or 1, run.threads)
+            else Processes(options.workers or 1, run.threads, import_libraries)
         )
         stack.enter_context(closing(pool))
+        import_recbole()
+        from nlgcl_recbole.pipeline.prepare import prepare
+
         prepared = prepare(source, config, begun)
         if folder:
             kept = {key: value for key, value in kept.items() if key not in MACHINE_KEYS}

@@ -1,19 +1,23 @@
 """One training of a comparison, a search or a study, and how a worker runs it."""
 
+import math
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, partial
 from hashlib import sha256
+from importlib import import_module
 from json import dumps
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakSet
 
+from nlgcl_recbole.compat.startup import collector_paused, import_recbole
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.models.registry import resolve, spec_of
-from nlgcl_recbole.pipeline.preflight import import_recbole
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.settings.model_spec import CODE_KEY
+from nlgcl_recbole.settings.schema import sign_of
 from nlgcl_recbole.store import migrations
 from nlgcl_recbole.store.plan import MACHINE_KEYS
 from nlgcl_recbole.store.result import Failure, FitResult
@@ -23,7 +27,10 @@ if TYPE_CHECKING:
     from nlgcl_recbole.ops.graph import Graph
     from nlgcl_recbole.pipeline.fit import Probe
 
-_is_warm = False
+# What a worker knows of a split, for as long as it holds that split.
+_graphs: "WeakKeyDictionary[Split, Graph]" = WeakKeyDictionary()
+_best_merits: WeakKeyDictionary[Split, float] = WeakKeyDictionary()
+_warmed_up: WeakSet[Split] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -45,18 +52,28 @@ class Trial:
         content = kept, bool(self.group), self.probe and self.probe.__name__
         return sha256(dumps(content, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
-    @property
-    def task(self) -> Task:
+    def task(self, keeps_best: bool = False, trained: FitResult | None = None) -> Task:
+        """With `keeps_best`, a result that may be the best of its search comes with its scorer.
+
+        Given back as `trained`, it is tested with no second training.
+        """
         code = pack() if (pack := self.config.spec.pack) else None
-        arguments = self.config.recorded(), bool(self.group), self.probe, code
-        return Task(run_trial, arguments, self.group)
+        arguments = self.config.recorded(), bool(self.group), self.probe, code, keeps_best, trained
+        return Task(run_trial, arguments, "" if trained else self.group)
 
 
-@lru_cache(maxsize=1)
 def shared_graph(split: Split) -> "Graph":
     from nlgcl_recbole.ops.graph import Graph
 
-    return Graph(split.learnt_from.matrix, split.learnt_from.pair_weights)
+    if split not in _graphs:
+        _graphs[split] = Graph(split.learnt_from.matrix, split.learnt_from.pair_weights)
+    return _graphs[split]
+
+
+def import_libraries() -> None:
+    with collector_paused():
+        import_recbole()
+        import_module("nlgcl_recbole.pipeline.blending")
 
 
 def run_trial(
@@ -65,6 +82,8 @@ def run_trial(
     tests: bool,
     probe: "Probe | None",
     code: bytes | None,
+    keeps_best: bool,
+    trained: FitResult | None,
 ) -> FitResult | Failure:
     """In a worker. `code` holds the model's class, if that is the user's own."""
     import_recbole()
@@ -72,21 +91,52 @@ def run_trial(
     from nlgcl_recbole.pipeline.blending import fit_with_blend
     from nlgcl_recbole.pipeline.fit import attempt, fit
 
-    global _is_warm
     try:
         if code:
             spec = replace(spec_of(unpacked(code)), checksum=settings[CODE_KEY])
             settings = {**settings, "model": spec}
-        if not _is_warm:
-            attempt(*_brief(resolve(settings), split), tests=False)
-            _is_warm = True
+        config = resolve(settings)
+        if trained:
+            return _tested(trained, config, split)
+        _warm_up(config, split)
         # A tested run is timed, so it prepares everything itself.
         graph = None if tests else shared_graph(split)
         way = fit_with_blend if settings["blend"] else fit
-        return attempt(resolve(settings), split, way, tests=tests, graph=graph, probe=probe)
+        keeps = partial(_is_worth_keeping, config, split) if keeps_best else None
+        return attempt(config, split, way, tests=tests, graph=graph, probe=probe, keeps=keeps)
     except Exception as error:
         traceback.print_exc()
         return Failure(f"{type(error).__name__}: {error}")
+
+
+def _is_worth_keeping(config: RunConfig, split: Split, result: FitResult) -> bool:
+    """The best trial of all is the best of its worker. A kept scorer ranks as `numba` does."""
+    from nlgcl_recbole.pipeline.factory import on_this_machine
+
+    merit = sign_of(config.training.valid_metric) * result.score
+    if merit < _best_merits.get(split, -math.inf):
+        return False
+    _best_merits[split] = merit
+    run = on_this_machine(config).run
+    return run.device == "cpu" and run.backend in (None, "numba")
+
+
+def _tested(trained: FitResult, config: RunConfig, split: Split) -> FitResult:
+    from nlgcl_recbole.pipeline.fit import with_test
+    from nlgcl_recbole.training.isolation import isolated
+
+    assert trained.scorer
+    with isolated(config.changed(device="cpu")):
+        scorer = trained.scorer.on_threads(config.run.threads)
+        return with_test(replace(trained, scorer=None), scorer, config, split, False, None)
+
+
+def _warm_up(config: RunConfig, split: Split) -> None:
+    from nlgcl_recbole.pipeline.fit import attempt
+
+    if split not in _warmed_up:
+        attempt(*_brief(config, split), tests=False)
+        _warmed_up.add(split)
 
 
 def _brief(config: RunConfig, split: Split) -> tuple[RunConfig, Split]:

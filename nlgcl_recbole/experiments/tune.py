@@ -62,6 +62,7 @@ def tune(
         from nlgcl_recbole.reports.tuning import Tuning
 
         space = space if params_file else runner.usual_space(config)
+        runner.keeps_best = True
         search, winner, chosen = Search(runner, overrides, space, algo), None, {}
         if best := search.run(budget, with_defaults=not params_file and algo != "exhaustive"):
             (winner,) = runner.test({"the winner": (best.point, overrides)}, 1)

@@ -66,10 +66,12 @@ def fit(
     graph: Graph | None = None,
     watch: Watch | None = None,
     probe: Probe | None = None,
+    keeps: Callable[[FitResult], bool] | None = None,
 ) -> FitResult:
     """Only where it `tests` are the test pairs read. Where it `serves`, the model is returned too.
 
-    `fitted` holds what an earlier training chose on validation pairs.
+    `fitted` holds what an earlier training chose on validation pairs. A result that it `keeps`
+    has the scorer that a later `with_test` needs.
     """
     config = on_this_machine(config)
     with isolated(config):
@@ -82,11 +84,14 @@ def fit(
         del validate
         result = replace(trainer.result(), train_seconds=time.perf_counter() - started)
         tests = tests and len(split.test) > 0
-        if tests or serves:
+        is_kept = keeps and keeps(result)
+        if tests or serves or is_kept:
             has_strangers = split.is_future or not trainer.trained.has_user[1:].all()
             scorer = scorer_of(trainer, split, folds_in=serves or has_strangers)
+        if is_kept:
+            result = replace(result, scorer=scorer.portable())
         if tests:
-            result = _tested(result, scorer, config, split, serves, probe)
+            result = with_test(result, scorer, config, split, serves, probe)
         if serves:
             result = replace(result, scorer=scorer.portable(), weights=weights_of(trainer))
     return replace(result, config=config.recorded(), peak_mib=memory.peak_mib())
@@ -107,7 +112,7 @@ def attempt(
     return replace(result, remarks=list(dict.fromkeys(said.getvalue().splitlines())))
 
 
-def _tested(
+def with_test(
     result: FitResult,
     scorer: Scorer,
     config: RunConfig,

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from nlgcl_recbole.compat.startup import collector_paused
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.registry import require_again, resolve
 from nlgcl_recbole.pipeline import preflight
@@ -51,8 +52,9 @@ def train(
     if auto:
         preflight.require_validation(config)
 
-    from nlgcl_recbole.store.migrations import overrides_as_begun
-    from nlgcl_recbole.store.run_folder import RunFolder
+    with collector_paused():
+        from nlgcl_recbole.store.migrations import overrides_as_begun
+        from nlgcl_recbole.store.run_folder import RunFolder
 
     folder = None if out is None else RunFolder(out)
     with folder.claimed(resume=resume, overwrite=overwrite) if folder else nullcontext():
@@ -79,8 +81,9 @@ def train(
             refuse_ignored([config])
         source, config = preflight.locate(data, config)
         preflight.mention_idle(config)
-        preflight.import_recbole()
-        from nlgcl_recbole.pipeline.run import run
+        with collector_paused():
+            preflight.import_recbole(config)
+            from nlgcl_recbole.pipeline.run import run
 
         return run(
             source, config, folder, earlier, started, auto=auto, refit=refit, with_valid=with_valid

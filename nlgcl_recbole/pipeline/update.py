@@ -74,7 +74,7 @@ def update(
         )
         if len(source.tables) > 1:
             raise UserError("An update takes one table or a list of them, and this is a split.")
-        preflight.import_recbole()
+        preflight.import_recbole(config)
         from nlgcl_recbole.pipeline.continuation import continued
         from nlgcl_recbole.reports.updates import update_report
 

@@ -87,7 +87,7 @@ def _tail_share(items: Exposure) -> float:
 
 
 OVERALL: dict[str, Callable[[Exposure], float]] = {
-    "itemcoverage": lambda items: np.mean(items.listed > 0),
+    "itemcoverage": lambda items: float(np.mean(items.listed > 0)),
     "averagepopularity": lambda items: np.sum(items.shares * items.popularity),
     "shannonentropy": _entropy,
     "giniindex": _gini,

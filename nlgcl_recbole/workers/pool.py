@@ -26,13 +26,17 @@ class Task(NamedTuple):
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
-    # No process serves two groups, so that its peak memory is that of one.
+    # The peak memory that a task sees in its process is that of its own group.
     group: str = ""
+
+
+def forget_shared() -> None:
+    _opened.clear()
 
 
 def perform(task: Task, key: str, packed: bytes) -> Any:
     if key not in _opened:
-        _opened.clear()
+        forget_shared()
         _opened[key] = pickle.loads(packed)
     return task.function(_opened[key], *task.arguments)
 
@@ -49,7 +53,7 @@ class Pool(ABC):
     def run(self, tasks: Sequence[Task], shared: Shared) -> Iterator[tuple[int, Any]]:
         """Each task's place and result, as they end. A task whose worker died gives a `Failure`."""
         places = {self._hands.submit(self._run, task, shared): n for n, task in enumerate(tasks)}
-        return ((places[future], future.result()) for future in as_completed(places))
+        return ((places.pop(future), future.result()) for future in as_completed(places))
 
     def close(self) -> None:
         self._hands.shutdown(wait=False, cancel_futures=True)

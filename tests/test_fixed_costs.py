@@ -1,0 +1,87 @@
+"""What keeps the commands quick to start and to end."""
+
+import gc
+import math
+import os
+import sys
+from contextlib import closing
+from xml.etree import ElementTree
+
+import pytest
+
+from helpers import clicks, python
+from nlgcl_recbole.compat.startup import collector_paused
+from nlgcl_recbole.reports import charts
+from nlgcl_recbole.workers.pool import Shared, Task
+from nlgcl_recbole.workers.processes import Processes
+
+
+def test_evaluate_and_train_leave_out_the_libraries_that_they_have_no_use_for(shop):
+    clicks().to_csv("c.csv")
+    code = """
+import atexit, sys
+from nlgcl_recbole.cli import program
+from nlgcl_recbole import evaluate
+evaluate(sys.argv[1], metrics="MAP,GiniIndex")
+assert not {"torch", "recbole"} & sys.modules.keys()
+unused = {"matplotlib", "sklearn", "tensorboard", "torch._meta_registrations"}
+try:
+    program(["train", "--data=c.csv", "--epochs=1", "--device=cpu", "--no_refit", "--out=r"])
+finally:
+    unused -= {"torch._meta_registrations"} if sys.modules["torch"].cuda.is_available() else set()
+    atexit.register(print, unused & sys.modules.keys(), flush=True)
+"""
+    assert python(code, shop.path).splitlines()[-2:] == ["Saved in r", "set()"]
+
+
+@pytest.mark.parametrize("switch", [gc.disable, gc.enable])
+def test_the_collector_is_left_as_it_was(switch):
+    switch()
+    before = gc.isenabled(), gc.get_freeze_count() > 0
+    with pytest.raises(ImportError), collector_paused():
+        assert not gc.isenabled()
+        raise ImportError
+    after = gc.isenabled(), gc.get_freeze_count() > 0
+    gc.enable()
+    assert after == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere each group has a new process")
+def test_a_worker_serves_another_group_only_with_a_peak_of_its_own():
+    def take(_, mib, leaks):
+        from nlgcl_recbole import memory
+
+        block = b"x" * (mib << 20)
+        if leaks:
+            memory.leaked = block
+        return os.getpid(), memory.peak_mib()
+
+    asked = [(200, False), (0, False), (200, True), (0, False)]
+    tasks = [Task(take, arguments, str(group)) for group, arguments in enumerate(asked)]
+    with closing(Processes(1, 1)) as pool:
+        found = dict(pool.run(tasks, Shared(None)))
+    ids, peaks = zip(*map(found.get, range(4)), strict=True)
+    assert ids[0] == ids[1] == ids[2] != ids[3]
+    assert max(peaks[1], peaks[3]) + 150 < min(peaks[0], peaks[2])
+
+
+def shapes(chart, kind):
+    return ElementTree.fromstring(chart.svg).findall(f".//{{*}}{kind}")
+
+
+def test_a_curves_points_stand_level_with_their_ticks():
+    history = [{"epoch": n, "loss": 5.0 - n, "valid": None} for n in (1, 2, 3)]
+    chart = charts.learning_curves(history, "NDCG@10")
+    places = {text.text: text.get("transform") for text in shapes(chart, "text")}
+    points = shapes(chart, "circle")
+    assert "valid NDCG@10" in places and float(points[0].get("cy")) < float(points[1].get("cy"))
+    for point, tick in zip(points, ("4.0", "3.0", "2.0"), strict=True):
+        assert f" {point.get('cy')})" in places[tick]
+
+
+@pytest.mark.parametrize("value", [0.0, 1e-9, 812.5, math.nan])
+def test_the_charts_take_any_value_and_any_name(value):
+    chart = charts.bars("Title", "test", {"<a> & b": value})
+    assert {"<a> & b", f"{value:.4f}"} <= {text.text for text in shapes(chart, "text")}
+    chart = charts.learning_curves([{"epoch": 1, "loss": value, "valid": 0.5}], "NDCG@10")
+    assert len(shapes(chart, "circle")) == 1 + math.isfinite(value)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +40,14 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
     # As many pairs as were trained on, of which few are the users' own.
     asked = table.assign(item_id=table["item_id"].to_numpy()[::-1])
     asked.to_csv(pairs := folder / "asked.csv", index=False)
-    # The experiments are cut to one epoch a training, so that their own overhead shows.
+    # The searches and experiments are cut to one epoch a training, so that their overhead shows.
     brief = "--data", data, "--threads", threads, "--epochs=1", "--out"
+    two = "compare", "--models=NLGCL,LightGCN", "--seeds=1"
     lines: dict[str, tuple[Any, ...]] = {
         "--help": ("--help",),
         "train": ("train", "--data", data, "--threads", threads, "--out", run),
+        "train --auto": ("train", "--auto", *brief, folder / "auto"),
+        "update": ("update", run, "--data", new, "--threads", threads, "--out", folder / "updated"),
         "recommend": ("recommend", run, *out),
         "recommend --users": ("recommend", run, "--users=1"),
         "recommend --history": ("recommend", run, "--history", new, *out),
@@ -55,7 +59,8 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
         "similar --users": ("similar", run, "--users=1"),
         "evaluate": ("evaluate", run),
         "export": ("export", run, "--out", folder / "exported"),
-        "compare": ("compare", "--models=NLGCL,LightGCN", "--seeds=1", *brief, folder / "compare"),
+        "compare": (*two, *brief, folder / "compare"),
+        "compare --blend": (*two, "--blend", *brief, folder / "blended"),
         "tune": ("tune", "--trials=2", *brief, folder / "tune"),
         "study": ("study", "scope", *brief, folder / "study"),
     }
@@ -66,8 +71,11 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
     short: dict[str, Any] = quiet | {"epochs": 1}
     saved = nl.load(run, threads=threads)
     nl.train(table[:5000], **short).recommend(candidates=table[:5000], explain=True)
+    compare = partial(nl.compare, table, models="NLGCL,LightGCN", seeds=1, **short)
     calls: dict[str, Callable[[], Any]] = {
         "train": lambda: nl.train(table, **quiet),
+        "train --auto": lambda: nl.train(table, auto=True, **short),
+        "update": lambda: nl.update(saved, history, **quiet),
         "load": lambda: nl.load(run),
         "recommend": saved.recommend,
         "recommend --users": lambda: saved.recommend("1"),
@@ -80,7 +88,8 @@ def _one_input(folder: Path, shape: tuple[int, int, int], threads: int) -> Figur
         "similar --users": lambda: saved.similar_users("1"),
         "evaluate": lambda: nl.evaluate(saved),
         "export": lambda: saved.export(folder / "again"),
-        "compare": lambda: nl.compare(table, models="NLGCL,LightGCN", seeds=1, **short),
+        "compare": compare,
+        "compare --blend": lambda: compare(blend=True),
         "tune": lambda: nl.tune(table, trials=2, **short),
         "study": lambda: nl.study("scope", table, **short),
     }

@@ -2,7 +2,7 @@
 
 import sys
 
-from nlgcl_recbole.cli import program
+from nlgcl_recbole.cli import main
 
 if __name__ == "__main__":
-    program(["train", *sys.argv[1:]])
+    main(["train", *sys.argv[1:]])

@@ -1,3 +1,3 @@
-from nlgcl_recbole.cli import program
+from nlgcl_recbole.cli import main
 
-program()
+main()

@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import subprocess
 import sys
 from contextlib import closing
 from xml.etree import ElementTree
@@ -11,6 +12,7 @@ import pytest
 
 from helpers import clicks, python
 from nlgcl_recbole.compat.startup import collector_paused
+from nlgcl_recbole.pipeline import precompiling
 from nlgcl_recbole.reports import charts
 from nlgcl_recbole.workers.pool import Shared, Task
 from nlgcl_recbole.workers.processes import Processes
@@ -19,19 +21,30 @@ from nlgcl_recbole.workers.processes import Processes
 def test_evaluate_and_train_leave_out_the_libraries_that_they_have_no_use_for(shop):
     clicks().to_csv("c.csv")
     code = """
-import atexit, sys
-from nlgcl_recbole.cli import program
-from nlgcl_recbole import evaluate
+import sys
+from nlgcl_recbole import evaluate, train
 evaluate(sys.argv[1], metrics="MAP,GiniIndex")
 assert not {"torch", "recbole"} & sys.modules.keys()
-unused = {"matplotlib", "sklearn", "tensorboard", "torch._meta_registrations"}
-try:
-    program(["train", "--data=c.csv", "--epochs=1", "--device=cpu", "--no_refit", "--out=r"])
-finally:
-    unused -= {"torch._meta_registrations"} if sys.modules["torch"].cuda.is_available() else set()
-    atexit.register(print, unused & sys.modules.keys(), flush=True)
+train("c.csv", epochs=1, refit=False, out="r")
+print({"matplotlib", "sklearn", "tensorboard"} & sys.modules.keys())
 """
-    assert python(code, shop.path).splitlines()[-2:] == ["Saved in r", "set()"]
+    assert python(code, shop.path).splitlines()[-1] == "set()"
+
+
+@pytest.mark.parametrize(("is_cold", "threads"), [(True, 2), (True, 1), (False, 2)])
+def test_a_second_process_compiles_only_into_an_empty_cache(is_cold, threads, monkeypatch):
+    def popen(*arguments, **options):
+        started.append(original(*arguments, **options))
+        return started[-1]
+
+    started, original = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    precompiling.rank_a_toy()
+    if is_cold:
+        monkeypatch.setattr(precompiling, "awaits_cache", lambda _: True)
+    with precompiling.precompiling(threads):
+        codes = [process.wait() for process in started]
+    assert codes == ([0] if is_cold and threads > 1 else [])
 
 
 @pytest.mark.parametrize("switch", [gc.disable, gc.enable])

@@ -1,10 +1,8 @@
 """The `nlgcl` command. Each verb's module parses, calls the API and prints."""
 
-import atexit
 import errno
 import gc
 import io
-import os
 import sys
 from collections.abc import Sequence
 
@@ -25,7 +23,6 @@ from nlgcl_recbole.cli import (
     update,
 )
 from nlgcl_recbole.cli.signals import signals_as_exceptions
-from nlgcl_recbole.compat import startup
 from nlgcl_recbole.console import console
 from nlgcl_recbole.errors import UserError
 
@@ -75,21 +72,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(1 if error.errno == errno.EPIPE else 2)
     finally:
         gc.freeze()
-
-
-def program(arguments: Sequence[str] | None = None) -> None:
-    """`main`, as all that this process does."""
-    startup.is_command, has_succeeded = True, False
-
-    # Registered first, it runs last. All that it skips is taking the libraries apart.
-    @atexit.register
-    def leave() -> None:
-        if has_succeeded and startup.is_lean:
-            sys.stderr.flush()
-            os._exit(0)
-
-    try:
-        main(arguments)
-    except SystemExit as stop:
-        has_succeeded = not stop.code
-        raise

@@ -9,12 +9,6 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-# Whether this process is the `nlgcl` command, so that no program goes on after the call.
-is_command = False
-# Whether it is, and runs no model but ours.
-is_lean = False
-_SHAPE_RULES = "torch._meta_registrations"
-
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
@@ -63,15 +57,3 @@ def import_recbole() -> None:
         _import_deferring("recbole.utils", "torch.utils.tensorboard", "SummaryWriter")
         ratings = "auc", "mean_absolute_error", "mean_squared_error"
         _import_deferring("recbole.evaluator", "sklearn.metrics", *ratings)
-
-
-def import_lean_torch() -> None:
-    """In the command, for our models on a CPU: a quarter of the import serves compilers."""
-    global is_lean
-    if is_command and "torch" not in sys.modules:
-        import_with_stand_in("torch", _SHAPE_RULES)
-        import torch
-
-        is_lean = not torch.cuda.is_available()
-        if not is_lean:
-            importlib.import_module(_SHAPE_RULES)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from nlgcl_recbole.compat import startup
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.readers.sources import Tables
@@ -48,13 +47,6 @@ def refuse_varied(keys: Iterable[str], settings: Mapping[str, Any], by: str) -> 
 def mention_idle(config: RunConfig) -> None:
     if config.idle:
         console.print(f"These keys have no effect here: {', '.join(config.idle)}")
-
-
-def import_recbole(config: RunConfig) -> None:
-    run = config.run
-    if config.spec.is_ours and run.backend in (None, "numba") and run.device in (None, "cpu"):
-        startup.import_lean_torch()
-    startup.import_recbole()
 
 
 def locate(data: Table, config: RunConfig) -> tuple[catalogue.Source, RunConfig]:

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from nlgcl_recbole.compat.startup import collector_paused
+from nlgcl_recbole.compat.startup import collector_paused, import_recbole
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.registry import require_again, resolve
 from nlgcl_recbole.pipeline import preflight
@@ -53,6 +53,7 @@ def train(
         preflight.require_validation(config)
 
     with collector_paused():
+        from nlgcl_recbole.pipeline.precompiling import precompiling
         from nlgcl_recbole.store.migrations import overrides_as_begun
         from nlgcl_recbole.store.run_folder import RunFolder
 
@@ -81,10 +82,10 @@ def train(
             refuse_ignored([config])
         source, config = preflight.locate(data, config)
         preflight.mention_idle(config)
-        with collector_paused():
-            preflight.import_recbole(config)
-            from nlgcl_recbole.pipeline.run import run
+        with precompiling(config.run.threads):
+            with collector_paused():
+                import_recbole()
+                from nlgcl_recbole.pipeline.run import run
 
-        return run(
-            source, config, folder, earlier, started, auto=auto, refit=refit, with_valid=with_valid
-        )
+            stages = {"auto": auto, "refit": refit, "with_valid": with_valid}
+            return run(source, config, folder, earlier, started, **stages)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from nlgcl_recbole.compat.startup import import_recbole
 from nlgcl_recbole.console import console
 from nlgcl_recbole.data import catalogue
 from nlgcl_recbole.data.readers.columns import NO_COLUMN
@@ -13,7 +14,6 @@ from nlgcl_recbole.data.readers.sources import Tables
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.models.registry import requested, require_again, resolve
-from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.serving.run import Run, load
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.settings.config import RunConfig
@@ -74,7 +74,7 @@ def update(
         )
         if len(source.tables) > 1:
             raise UserError("An update takes one table or a list of them, and this is a split.")
-        preflight.import_recbole(config)
+        import_recbole()
         from nlgcl_recbole.pipeline.continuation import continued
         from nlgcl_recbole.reports.updates import update_report
 

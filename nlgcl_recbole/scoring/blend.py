@@ -135,9 +135,7 @@ class BlendScorer(VectorScorer):
         weighed = links.Histories(history.indptr, history.items, shares)
         return _Sides(queries, weighed, self.own_terms(history))
 
-    def _linking(
-        self, sides: _Sides
-    ) -> tuple[links.Histories, links.Links, np.ndarray, np.ndarray]:
+    def _linking(self, sides: _Sides) -> tuple[Any, ...]:
         """The arguments of `sparse_terms`."""
         own = sides.own if self.past.repeats else sides.own[:0]
         return sides.history, self.links, own, self.weights.links

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _UNDIGESTED: dict[str, Any] = {"fitted_mix": False}
 _UNDIGESTED |= {"adam_beta1": 0.9, "min_progress": 0, "nl_focus": 0, "item_exponent": 0.5}
 # Settings that it lacked, with the values at which it ran.
-_ADDED = {"blend": False, "repeats": False, "split_at": None}
+_ADDED: dict[str, Any] = {"blend": False, "repeats": False, "split_at": None}
 _ADDED |= dict.fromkeys(["weight_col", "event_col", "event_weights"])
 _ADDED |= {"core_counts_repeats": False, "keep_repeats": False, "precision": "float32"}
 _UNDIGESTED |= _ADDED

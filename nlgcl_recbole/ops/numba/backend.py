@@ -95,7 +95,8 @@ class NumbaOps:
         def by_community() -> _Layout:
             given = _as_given(graph, graph.entries(dtype))
             if "order" not in lineage:
-                lineage["order"] = ordering.by_community(graph, partial(self.at_all_nodes, given))
+                multiply = partial(self.at_all_nodes, given)
+                lineage["order"] = ordering.by_community(graph.n_users, graph.n_nodes, multiply)
             matrix = sparse.with_rows_in(lineage["order"], given.matrix)
             return _Layout(matrix, lineage["order"], given.rows, _load(np.diff(matrix.indptr)))
 

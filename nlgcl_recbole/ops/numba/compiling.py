@@ -30,6 +30,13 @@ class _OptionalCache(FunctionCache):
             super().save_overload(sig, data)
 
 
+def awaits_cache(function: Any) -> bool:
+    """Whether a kernel has a cache on disk, and is neither there nor in memory."""
+    with suppress(Exception):
+        return not (function.signatures or function._cache._cache_file._load_index())
+    return False
+
+
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """`numba.njit` with our options. A kernel allocates nothing, so its caller passes scratch."""
     chosen: Any = {"nogil": True, "error_model": "numpy", "fastmath": _FAST_MATH} | options

@@ -4,14 +4,10 @@ Only the order of the work changes, so every result keeps its bits.
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nlgcl_recbole.ops.numba.sparse import Array
-
-if TYPE_CHECKING:
-    from nlgcl_recbole.ops.graph import Graph
 
 # A smaller graph's tables stay in a CPU's last cache in any order.
 FEWEST_NODES = 1 << 17
@@ -19,13 +15,13 @@ FEWEST_NODES = 1 << 17
 _WIDTH, _HOPS, _GROUPS, _ROWS_A_BLOCK = 16, 4, 1024, 512
 
 
-def by_community(graph: "Graph", multiply: Callable[[Array], Array]) -> Array:
+def by_community(n_users: int, n_nodes: int, multiply: Callable[[Array], Array]) -> Array:
     """The users, and then the items. Noise that `multiply` has spread is alike in a community."""
-    x = np.random.default_rng(0).standard_normal((graph.n_nodes, _WIDTH), np.float32)
+    x = np.random.default_rng(0).standard_normal((n_nodes, _WIDTH), np.float32)
     for _ in range(_HOPS):
         x = multiply(x)
-    users, items = map(by_direction, np.split(x, [graph.n_users]))
-    return np.append(users, graph.n_users + items)
+    users, items = map(by_direction, np.split(x, [n_users]))
+    return np.append(users, n_users + items)
 
 
 def by_direction(vectors: Array) -> Array:

@@ -17,9 +17,9 @@ def bar_for(scores: Array, k: int, low: float, high: float) -> float:
         for place in range(len(scores)):
             count = np.int32(count + np.int32(scores[place] >= middle))
         if count < k:
-            high = middle
+            high = float(middle)
         else:
-            low = middle
+            low = float(middle)
             if count <= k + k // 16:
                 break
     return low
@@ -32,7 +32,7 @@ def keep_from(bar: float, items: Array, scores: Array) -> int:
     for place in range(len(scores)):
         items[kept], scores[kept] = items[place], scores[place]
         kept += np.uint64(scores[place] >= bar)
-    return np.int64(kept)
+    return np.int64(kept)  # type: ignore[return-value]
 
 
 # Only so is the search for the extremes vectorised.

@@ -17,6 +17,7 @@ from benchmarks import (
     scale,
     searching,
     serving,
+    single_runs,
     speed,
     updating,
 )
@@ -31,6 +32,8 @@ BENCHMARKS = {
     "auto": accuracy.auto,
     "with_valid": accuracy.with_valid,
     "peers": racing.against_peers,
+    "als": single_runs.als,
+    "ease": single_runs.ease,
     "commands": commands.commands,
     "loading": loading.loading,
     "serving": serving.serving,

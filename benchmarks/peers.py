@@ -24,7 +24,7 @@ from nlgcl_recbole.training.isolation import isolated
 
 BUDGET_SECONDS = 15 * 60
 Point = dict[str, Any]
-_NDCG = MetricSettings(metrics=["NDCG"], topk=[10], tail_ratio=None)
+NDCG = MetricSettings(metrics=["NDCG"], topk=[10], tail_ratio=None)
 
 # The first value of each key is tried first.
 GRIDS: dict[str, dict[str, list[Any]]] = {
@@ -67,27 +67,30 @@ class Record:
     def offer(self, scorer: Scorer, point: Point) -> float:
         """The validation score. The clock stands still while the test pairs are scored."""
         train, valid, test = self.split.pairs.values()
-        score = Evaluator(valid, train, _NDCG).evaluate(scorer).metrics["ndcg@10"]
+        score = Evaluator(valid, train, NDCG).evaluate(scorer).metrics["ndcg@10"]
         if not self.bests or score > self.bests[-1]["valid"]:
             now = self.seconds
-            tested = Evaluator(test, train + valid, _NDCG).evaluate(scorer).metrics["ndcg@10"]
+            tested = Evaluator(test, train + valid, NDCG).evaluate(scorer).metrics["ndcg@10"]
             times = {"seconds": now, "alone": now - self.trial_began}
             self.bests.append(times | {"valid": score, "test": tested, "settings": point})
             self.started += self.seconds - now
         return score
 
 
-def _implicit(name: str, point: Point, record: Record, threads: int) -> None:
+def implicit_model(name: str, seen: sp.csr_array, threads: int, point: Point) -> Scorer:
     from implicit.cpu.als import AlternatingLeastSquares
     from implicit.cpu.bpr import BayesianPersonalizedRanking
 
-    seen = record.split.pairs["train"]
     kind = AlternatingLeastSquares if name == "ALS" else BayesianPersonalizedRanking
     with threadpool_limits(1, "blas"):
         model = kind(**point, num_threads=threads, random_state=0)
         model.fit(sp.csr_matrix(seen, dtype=np.float32), show_progress=False)
     vectors, ranker = (model.user_factors, model.item_factors), partial(Ranker, threads=threads)
-    record.offer(VectorScorer(TrainingPairs(seen), *vectors, make_ranker=ranker), point)
+    return VectorScorer(TrainingPairs(seen), *vectors, make_ranker=ranker)
+
+
+def _implicit(name: str, point: Point, record: Record, threads: int) -> None:
+    record.offer(implicit_model(name, record.split.pairs["train"], threads, point), point)
 
 
 def _recbole(name: str, point: Point, record: Record, threads: int) -> None:

@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal
 import nlgcl_recbole as nl
 from helpers import FIXTURES, QUICK, clicks, cut_short, pairs_of
 from nlgcl_recbole.models.registry import our_models, resolve
+from nlgcl_recbole.settings.rules import Statistics
 from nlgcl_recbole.store import migrations
 
 STORED = FIXTURES / "release-0.2"
@@ -149,3 +150,11 @@ def test_a_baseline_of_release_0_2_goes_on_without_the_parts_of_fast(model):
     assert not digested.keys() & {*parts, "adam_beta1"}
     # Only then does a checkpoint with neither buffer get an item exponent of 0.5.
     assert config.model.fitted_mix
+
+
+def test_a_trial_of_release_0_2_on_large_data_keeps_its_patience_and_precision():
+    large = Statistics(15_000_000, 500_000, 100_000)
+    now, begun = (c.settled(large) for c in (resolve(), migrations.trial_as_begun(resolve())))
+    assert (now.training.stopping_step, now.training.grace) == (1, 2)
+    assert (begun.training.stopping_step, begun.training.grace) == (2, 3)
+    assert "precision" not in migrations.digested_settings(begun)

@@ -14,6 +14,7 @@ from nlgcl_recbole.console import console
 from nlgcl_recbole.data.ids import as_id
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.data.split import PARTS, Split
+from nlgcl_recbole.settings.rules import Rule
 from nlgcl_recbole.store.plan import Plan
 from nlgcl_recbole.store.saved_model import SavedModel
 
@@ -40,6 +41,7 @@ _NO_PARTS = {"BPR": _NO_MIX} | dict.fromkeys(
 _NO_PARTS |= dict.fromkeys(
     ["SGL", "NCL", "SimGCL", "XSimGCL", "LightGCL", "DCCF", "BIGCF"], _NO_EXPONENT | {"cl_focus": 0}
 )
+_PATIENCE = Rule({"value": 2, "scale": {"pairs": [1_000_000, -0.45]}, "within": [2, 12]})
 
 
 def _lacked(model: str) -> dict[str, Any]:
@@ -71,6 +73,8 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
 
 def trial_as_begun(config: "RunConfig") -> "RunConfig":
     """The warm-up was not derived from the data, and parts that it lacked must be asked for."""
+    if "stopping_step" in config.rules:
+        config = replace(config, rules={**config.rules, "stopping_step": _PATIENCE})
     parts = {"precision": "float32", **_NO_PARTS.get(config.run.model, {})}
     off = {key: value for key, value in parts.items() if key not in config.given}
     return config.changed(warm_up_step=config.training.warm_up_step, **off)

@@ -36,6 +36,11 @@ presets:
         value: 0.015
         scale: {pairs: [1000000, 1.5], user_degree: [20, -2]}
         within: [0.0, 0.02]
+      warm_up_step: {law: warm_up, within: [2, 30]}
+      stopping_step:
+        law: patience
+        at_most: {value: 1.6, scale: {pairs: [1000000, -1], user_degree: [20, 0.3]}}
+        within: [1, 12]
       cl_reg:
         value: 1.0e-4
         scale: {pairs: [150000, 1.1]}

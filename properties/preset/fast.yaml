@@ -19,6 +19,13 @@ laws:
   contrast: {value: 0.2, scale: {density: [0.002, -0.4]}, within: [0.03, 0.4]}
   exponent: {value: 0.4, scale: {user_degree: [20, -0.35]}, within: [0.15, 0.5]}
   focus: {value: 0.65, scale: {user_degree: [20, -0.55]}, within: [0.2, 1.2]}
+  # Giant users and deep graphs both blur tastes, so validation dips or stalls before it climbs.
+  warm_up:
+    value: 3
+    scale: {giants_share: [0.05, 1]}
+    at_least: {value: 3, scale: {given_layers: [3, 5]}}
+    within: [3, 30]
+  patience: {value: 2, scale: {pairs: [1000000, -0.45]}, within: [2, 12]}
 
 rules:
   train_batch_size: {value: 140000, scale: {pairs: [1000000, 0.9]}, within: [64, 2097152]}
@@ -26,10 +33,5 @@ rules:
   smooth_start: {law: start}
   smooth_rounds: {value: 2, scale: {user_degree: [20, -1.6]}, within: [2, 12]}
   average_decay: {value: 0.85, scale: {pairs: [1000000, -0.03]}, within: [0.85, 0.9]}
-  # Giant users and deep graphs both blur tastes, so validation dips or stalls before it climbs.
-  warm_up_step:
-    value: 3
-    scale: {giants_share: [0.05, 1]}
-    at_least: {value: 3, scale: {given_layers: [3, 5]}}
-    within: [3, 30]
-  stopping_step: {value: 2, scale: {pairs: [1000000, -0.45]}, within: [2, 12]}
+  warm_up_step: {law: warm_up}
+  stopping_step: {law: patience}

@@ -12,11 +12,12 @@ from nlgcl_recbole.ops.numba.gather import add_rows
 from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, multiply, multiply_transposed
 from nlgcl_recbole.ops.numba.runtime import aligned
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
-from nlgcl_recbole.ops.numba.vectors import dot_rows
+from nlgcl_recbole.ops.numba.vectors import cpu_has, dot_rows
 
 NORM_FLOOR = 1e-12
-# The most logits in a tile, and the most anchors.
-_TILE_SIZE, MOST_ANCHORS = 1 << 23, 192
+# The most logits in a tile, and the most anchors. Narrow vectors read a tile in strips, and the
+# lines of a long strip push each other out of the first cache.
+_TILE_SIZE, MOST_ANCHORS = 1 << 23, 192 if cpu_has("avx512f") else 64
 # Base-2 logits lie within ±1 / (τ ln 2). Down to this τ, the bound can stand in for each row's
 # maximum, and nothing falls below the floor of `exp2`.
 _COLDEST_FOR_A_FIXED_SHIFT = 0.04

@@ -39,7 +39,7 @@ def _scores(split: Split, scorer: Scorer) -> Figures:
 
 
 def _climbed(start: Point, judge: Callable[[Point], Figures]) -> tuple[Point, Figures]:
-    """A point of an unbounded grid that no neighbour beats on validation, so that it is on no edge."""
+    """A point that no neighbour beats on validation, in a grid that has no edge."""
     point, best, has_moved = start, judge(start), True
     while has_moved:
         has_moved = False
@@ -59,7 +59,7 @@ def _timed(call: Callable[[], object]) -> float:
 
 
 def _ours(config: RunConfig, split: Split) -> Figures:
-    """The seconds are all that comes before the test: training, validation and fitting the blend."""
+    """The seconds are those of training, validation and building and fitting the blend."""
     result = fit_with_blend(config, split)
     seconds = result.train_seconds + result.blend_seconds
     return {"seconds": seconds, "valid": result.valid["ndcg@10"], "test": result.test["ndcg@10"]}

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from benchmarks.accuracy import SEEDS
 from benchmarks.common import Bench, Figures, loaded, race
+from nlgcl_recbole.models.backends import precision_for
 from nlgcl_recbole.models.batch import draw
 from nlgcl_recbole.ops.interface import Positives, Softmax
 from nlgcl_recbole.ops.numba.backend import NumbaOps
@@ -36,20 +38,25 @@ def speed(bench: Bench, rounds: int = 3) -> Figures:
     """On pinterest, each round runs the plain way between our commands."""
     bench.warm_up()
     data, rows = bench.splits / "pinterest", []
-    for _ in range(rounds):
-        step = bench.train(data, "--preset=official", "--max_steps=30")[1]["step_seconds"]
+    has_bfloat16 = precision_for("bfloat16", "numba") == "bfloat16"
+    for number in range(rounds):
+        brief = "--preset=official", "--max_steps=30"
+        step = bench.train(data, *brief)[1]["step_seconds"]
+        halved = bench.train(data, *brief, "--precision=bfloat16")[1] if has_bfloat16 else None
         plain = bench.run_yardstick("plain", data, "--threads", bench.threads)
-        default = bench.train(data)[1]
+        default = bench.train(data, f"--seed={SEEDS[number]}")[1]
         evaluation = _evaluation_seconds(data, bench.threads)
         rows.append(
             {
                 "plain step s": plain["step_seconds"],
                 "official step s": step,
                 "step speed-up": plain["step_seconds"] / step,
+                "in bfloat16": plain["step_seconds"] / halved["step_seconds"] if halved else np.nan,
                 "plain epoch s": plain["epoch_seconds"],
                 "default command s": default["wall"],
                 "command / plain epoch": default["wall"] / plain["epoch_seconds"],
                 "test ndcg@10": default["test"]["ndcg@10"],
+                "peak MiB": default["peak_mib"],
                 "plain evaluation s": plain["eval_seconds"],
                 "our evaluation s": evaluation,
                 "evaluation speed-up": plain["eval_seconds"] / evaluation,

@@ -14,6 +14,7 @@ import nlgcl_recbole as nl
 from helpers import QUICK, ROOT, clicks, command, cut_short, examples, same_weights
 from nlgcl_recbole.models.baselines.lightgcn import LightGCN
 from nlgcl_recbole.models.contrast_forms import FORMS
+from nlgcl_recbole.models.mix import Summands
 from nlgcl_recbole.models.registry import our_models, requested, resolve
 from nlgcl_recbole.pipeline.spaces import everyday_space
 
@@ -261,3 +262,26 @@ def test_a_class_that_cannot_be_copied_says_so(trials_here):
     locked = type("Locked", (nl.NLGCL,), {"lock": threading.Lock()})
     with pytest.raises(nl.UserError, match="cannot be sent to a worker"):
         nl.compare("c.csv", models=[locked], **BRIEF)
+
+
+def test_early_stopping_judges_the_vectors_of_an_own_forward():
+    class Reversed(LightGCN):
+        def forward(self):
+            users, items = super().forward()
+            return users, -items
+
+    result = nl.train("c.csv", model=Reversed, **BRIEF).result
+    best = max(epoch["valid"] for epoch in result["history"])
+    assert best == pytest.approx(result["valid"]["ndcg@10"])
+
+
+def test_another_number_of_summands_must_be_declared():
+    class Ends(LightGCN):
+        def summands(self):
+            layers, share = super().summands()
+            return Summands([layers[0], layers[-1]], share)
+
+    with pytest.raises(nl.UserError, match="Set n_summands"):
+        nl.train("c.csv", model=Ends, **BRIEF)
+    Ends.n_summands = 2
+    assert nl.train("c.csv", model=Ends, **BRIEF).result["layer_mix"]

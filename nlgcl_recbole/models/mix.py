@@ -12,6 +12,7 @@ from recbole.config import Config
 from recbole.data.dataset import Dataset
 from torch import Tensor
 
+from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.base import GeneralGraphRecommender, Judge
 from nlgcl_recbole.scoring.evaluator import Evaluation, hits
 
@@ -158,6 +159,8 @@ class LayerMixRecommender(GeneralGraphRecommender):
 
     layer_mix: Tensor
     item_exponent: Tensor
+    # The mixed `Z` that a fit is judging.
+    _tried: Tensor | None = None
 
     def __init__(self, config: Config, dataset: Dataset) -> None:
         super().__init__(config, dataset)
@@ -197,6 +200,9 @@ class LayerMixRecommender(GeneralGraphRecommender):
 
     def _layers(self) -> Layers:
         layers, share = self.summands() if self._has_summands else Summands([self.readout()])
+        if len(layers) != self.layer_mix.shape[1]:
+            name = type(self).__name__
+            raise UserError(f"{name}.summands gives {len(layers)} arrays. Set n_summands to that.")
         return Layers(layers, self.graph.degrees(self.layer_mix), self.n_users, share)
 
     def served(self, final: Tensor) -> tuple[Tensor, Tensor]:
@@ -204,15 +210,24 @@ class LayerMixRecommender(GeneralGraphRecommender):
         return final[: self.n_users], final[self.n_users :]
 
     def forward(self) -> tuple[Tensor, Tensor]:
+        if self._tried is not None:
+            return self.served(self._tried)
         is_mixed = bool(self.fitted_buffers)
         return self.served(self._layers().mixed(self.layer_mix) if is_mixed else self.readout())
 
     def fit_readout(self, judge: Judge) -> tuple[dict[str, Tensor], Evaluation]:
         if not self.fitted_buffers:
             return super().fit_readout(judge)
-        mix, evaluation = fitted_mix(
-            self._layers(), self.layer_mix, lambda z: judge(*self.served(z))
-        )
+
+        def judged(final: Tensor) -> Evaluation:
+            """Through `forward`, which a subclass may override, as the test does."""
+            self._tried = final
+            try:
+                return judge(*self.forward())
+            finally:
+                self._tried = None
+
+        mix, evaluation = fitted_mix(self._layers(), self.layer_mix, judged)
         return {"layer_mix": mix}, evaluation
 
     def passed_to_users(self) -> Tensor | None:

@@ -158,3 +158,27 @@ def test_a_trial_of_release_0_2_on_large_data_keeps_its_patience_and_precision()
     assert (now.training.stopping_step, now.training.grace) == (1, 2)
     assert (begun.training.stopping_step, begun.training.grace) == (2, 3)
     assert "precision" not in migrations.digested_settings(begun)
+
+
+def as_of_release_0_2(folder):
+    stored = json.loads((marker := Path(folder, "experiment.json")).read_text())
+    del stored["plan"]["is_legacy"]
+    marker.write_text(json.dumps(stored))
+
+
+def test_a_setting_that_reached_nlgcl_alone_in_a_stored_comparison_still_does(trials_here):
+    asked = {"seeds": 1, "out": "c", "item_exponent": 0.3, "adam_beta1": 0.8, **SETTINGS}
+    nl.compare(SHOP, models="NLGCL", **asked)
+    as_of_release_0_2("c")
+    found = nl.compare(SHOP, models="NLGCL,LightGCN", **asked)
+    used = [entry.result.config for entry in found.entries]
+    assert [(own["item_exponent"], own["adam_beta1"]) for own in used] == [(0.3, 0.8), (0.5, 0.8)]
+
+
+def test_the_winner_of_a_baselines_stored_search_is_repeated_by_its_file(trials_here):
+    asked = {"model": "LightGCN", "trials": 1, "out": "s", **SETTINGS}
+    nl.tune(SHOP, **asked)
+    as_of_release_0_2("s")
+    found = nl.tune(SHOP, **asked)
+    again = nl.train(SHOP, config_files="s/best.yaml", blend=False, refit=False).result
+    assert again["test"] == found.result["test"] and not again["config"]["fitted_mix"]

@@ -40,9 +40,10 @@ class TrialRunner:
         data: "Prepared",
         pool: Pool,
         folder: ExperimentFolder | None,
-        is_legacy: bool,
+        legacy: Plan | None,
     ) -> None:
-        self.config, self.pool, self.folder, self._is_legacy = data.config, pool, folder, is_legacy
+        """`legacy` is the plan of an experiment that release 0.2 began."""
+        self.config, self.pool, self.folder, self._legacy = data.config, pool, folder, legacy
         self.data, self._statistics = data.summary, data.split.train.statistics
         self._shared, self.checksum = Shared(data.split), data.split.checksum
         # Whether to hold on to the best untested trial's scorer, so that `test` need not train it.
@@ -55,12 +56,16 @@ class TrialRunner:
         run = self.config.run
         shared = {"split_seed": run.seed if run.split_seed is None else run.split_seed}
         shared |= {"threads": self.pool.threads, "show_progress": False, "blend": False}
-        config = migrations.trial_as_begun(config) if self._is_legacy else config
+        config = migrations.trial_as_begun(config, self._legacy.config) if self._legacy else config
         return config.changed(**self.config.data.model_dump() | shared).settled(self._statistics)
 
     def usual_space(self, config: RunConfig) -> Space:
         space = everyday_space(config)
-        return migrations.space_as_begun(config.run.model, space) if self._is_legacy else space
+        return migrations.space_as_begun(config.run.model, space) if self._legacy else space
+
+    def unlike_defaults(self, config: RunConfig) -> dict[str, Any]:
+        """The parts that this experiment leaves out of a model, though nobody set them."""
+        return migrations.parts_as_begun(config) if self._legacy else {}
 
     def run(self, trials: Sequence[Trial]) -> list[Entry]:
         """In the order given. A stored trial is not run again, but a failed one is."""
@@ -180,6 +185,6 @@ def open_runner(
                 prepared.config.data.split,
             )
             folder.begin(plan, options.overwrite)
-        runner = TrialRunner(prepared, pool, folder, is_legacy)
+        runner = TrialRunner(prepared, pool, folder, begun if is_legacy else None)
         del prepared
         yield runner

@@ -67,6 +67,7 @@ def tune(
         if best := search.run(budget, with_defaults=not params_file and algo != "exhaustive"):
             (winner,) = runner.test({"the winner": (best.point, overrides)}, 1)
             chosen = _reproducing(overrides, best.point, best.result.config)
+            chosen |= runner.unlike_defaults(best.config)
         entries = search.entries
         method = f"Search: {algo}. Trials: {len(entries)}."
         if search.skipped:

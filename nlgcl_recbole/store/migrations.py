@@ -1,7 +1,7 @@
 """All that exists so that work stored by release 0.2 (commit ae01938) still opens and goes on."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -71,12 +71,21 @@ def digested_settings(config: "RunConfig") -> dict[str, Any]:
     return {key: value for key, value in values.items() if (key, value) not in left_out}
 
 
-def trial_as_begun(config: "RunConfig") -> "RunConfig":
+def parts_as_begun(config: "RunConfig", for_all: Collection[str] = ()) -> dict[str, Any]:
+    """The parts that a baseline lacked, and has not been given since.
+
+    Of the settings `for_all` of an experiment's models, only the momentum reached a baseline.
+    """
+    asked = config.given.keys() - (set(for_all) - {"adam_beta1"})
+    parts = _NO_PARTS.get(config.run.model, {})
+    return {key: value for key, value in parts.items() if key not in asked}
+
+
+def trial_as_begun(config: "RunConfig", for_all: Collection[str] = ()) -> "RunConfig":
     """The warm-up was not derived from the data, and parts that it lacked must be asked for."""
     if "stopping_step" in config.rules:
         config = replace(config, rules={**config.rules, "stopping_step": _PATIENCE})
-    parts = {"precision": "float32", **_NO_PARTS.get(config.run.model, {})}
-    off = {key: value for key, value in parts.items() if key not in config.given}
+    off = {"precision": config.given.get("precision", "float32")} | parts_as_begun(config, for_all)
     return config.changed(warm_up_step=config.training.warm_up_step, **off)
 
 

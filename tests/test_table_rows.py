@@ -62,6 +62,15 @@ def test_differences_follow_from_the_settings():
     assert changes(resolve({"model": "recbole:BPR"})) == ["train_batch_size=4096"]
 
 
+def test_a_caption_tells_what_ran(trials_here):
+    found = nl.compare(clicks(), models="NLGCL,SGL,BPR", seeds=1, eval_step=0, **QUICK)
+    assert "layer mix" not in str(found)
+    for precision, wanted in {"bfloat16": ["NLGCL", "SGL"], "float32": []}.items():
+        for entry in found.entries:
+            entry.result.config["precision"] = precision
+        assert [e.name for e in found.entries if "bfloat16" in described(e.as_run)] == wanted
+
+
 def test_a_row_that_departs_from_its_authors_says_so():
     said = {"DCCF": "a width of 32", "LightGCL": "lambda2 1e-7", "BIGCF": "evaluate with noise"}
     for model, words in said.items():

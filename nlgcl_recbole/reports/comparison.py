@@ -191,7 +191,7 @@ class Comparison(Runs):
         """What each row is, and how much tuning it had. Every table's caption says it."""
         notes = [self._about_blend]
         for model, entry in self.firsts.items():
-            notes.append(f"{model}: {described(entry.config)}")
+            notes.append(f"{model}: {described(entry.as_run)}")
             if self._blends and model in self.ended and not entry.result.blend:
                 notes.append(f"{model}: tested alone, because a blend needs user and item vectors.")
             if entry.config.spec == EASE:

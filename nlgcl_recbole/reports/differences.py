@@ -62,6 +62,9 @@ def changes(config: RunConfig) -> list[str]:
         if key not in PROTOCOL_KEYS and not idle.get(key)
     ]
     parts = [_PARTS[key].format(values[key]) for key in _PARTS if key in changed]
+    has_contrast = "cl_candidates" in values or values.get("cl_reg")
+    if spec.is_ours and has_contrast and config.run.precision == "bfloat16":
+        parts.append("a contrast that multiplies in bfloat16")
     code = [f"the code of the class {spec.own_class.__name__}"] if spec.own_class else []
     return [*code, *parts, *(f"{key}={values[key]}" for key in changed if key not in _PARTS)]
 

@@ -44,6 +44,16 @@ class Entry(NamedTuple):
         return self.outcome
 
     @property
+    def as_run(self) -> RunConfig:
+        """With the precision that its machine gave it, and no mix if nothing fitted one."""
+        if self.error:
+            return self.config
+        used = {"precision": self.result.config.get("precision", "float32")}
+        if all(epoch["valid"] is None for epoch in self.result.history):
+            used["fitted_mix"] = False
+        return self.config.changed(**used)
+
+    @property
     def status(self) -> str:
         return "failed" if self.error else "capped" if self.result.capped else "ok"
 

@@ -73,7 +73,7 @@ class Study(study_plots.StudyRuns):
     @cached_property
     def _differences(self) -> list[str]:
         """Variants of one model share most of theirs, which are said once."""
-        configs = {label: entry.config for label, entry in self.firsts.items()}
+        configs = {label: entry.as_run for label, entry in self.firsts.items()}
         tuning = ["No row was tuned here.", *self.earlier_tuning]
         if self.design.models:
             return [*(f"{label}: {described(own)}" for label, own in configs.items()), *tuning]

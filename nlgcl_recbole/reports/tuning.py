@@ -76,7 +76,7 @@ class Tuning:
             return []
         result = self.winner.result
         note = f"It has {shown_point(self.winner.point)}. No other trial saw the test pairs."
-        note += f" After {len(self.entries)} trials, it {described(self.winner.config)}"
+        note += f" After {len(self.entries)} trials, it {described(self.winner.as_run)}"
         return [metrics_table("The winner", {"Valid": result.valid, "Test": result.test}, note)]
 
     def write(self, folder: Path, origin: Origin) -> None:

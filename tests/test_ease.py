@@ -48,6 +48,15 @@ def test_all_has_it_and_it_leaves_the_others_stopping_rule_alone():
     assert rule("EASE,NLGCL") == rule("NLGCL")
 
 
+def test_the_graph_models_penalty_does_not_reach_it():
+    def penalty(models, **given):
+        return ModelSet(models, [given]).rows[0].model.reg_weight
+
+    assert penalty("EASE,all", reg_weight=0) == 250
+    assert penalty("EASE,all", **{"EASE.reg_weight": 9}) == 9
+    assert penalty("EASE,recbole:EASE", reg_weight=9) == 9
+
+
 def test_its_run_has_metrics_and_says_what_it_cannot_do():
     clicks().to_csv("c.csv")
     done = command("train", "--data=c.csv", "--model=EASE", "--learning_rate=1", "--out=r")

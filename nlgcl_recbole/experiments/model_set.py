@@ -106,6 +106,9 @@ class ModelSet:
             # A key that no model has goes to all, and is refused or found idle there.
             elif not owner and key != "model" and (key in spec.keys or key not in self._known):
                 general[key] = value
+        # EASE's penalty is some million times a graph model's.
+        if spec == EASE and any(other.is_ours for other in self.specs.values()):
+            general.pop("reg_weight", None)
         # The authors' code has no baselines, so they run as published.
         if str(general.get("preset")).casefold() == "official" and "official" not in spec.presets:
             general["preset"] = "paper"

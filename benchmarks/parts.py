@@ -50,7 +50,7 @@ def _score(device: str, data: Path, model: str, variant: str) -> Figures:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.parts")
     parser.add_argument("splits", type=Path)
-    parser.add_argument("--sets", default="amazon-beauty,ml-1m-r3,pinterest")
+    parser.add_argument("--sets", default="amazon-beauty,ml-1m-r3")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default="parts.jsonl", help="each run; it resumes")

@@ -149,7 +149,7 @@ def test_a_baseline_of_release_0_2_goes_on_without_the_parts_of_fast(model):
     digested = migrations.digested_settings(migrations.trial_as_begun(config))
     assert not digested.keys() & {*parts, "adam_beta1"}
     # Only then does a checkpoint with neither buffer get an item exponent of 0.5.
-    assert config.model.fitted_mix
+    assert config.model.fitted_mix or "item_exponent" not in config.rules
 
 
 def test_a_trial_of_release_0_2_on_large_data_keeps_its_patience_and_precision():

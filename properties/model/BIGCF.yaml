@@ -24,3 +24,4 @@ presets:
       reg_weight: {law: penalty}
       learning_rate: {law: rate, times: 1.5, within: [0.02, 0.05]}
       ssl_reg: {law: contrast, times: 1.5, within: [0.03, 0.2]}
+      cl_focus: {law: focus}

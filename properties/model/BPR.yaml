@@ -8,6 +8,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     rules:
       learning_rate: {law: rate, times: 0.25, within: [0.02, 0.04]}
       reg_weight: {law: penalty, times: 10}

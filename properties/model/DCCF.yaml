@@ -19,6 +19,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     cl_candidates: 256
     summed_rows: 4096
     n_layers: 1
@@ -29,3 +30,5 @@ presets:
       learning_rate: {law: rate, times: 0.3, within: [0.03, 0.05]}
       emb_reg: {value: 3.0e-5, scale: {user_degree: [20, -2]}, within: [1.5e-5, 2.5e-4]}
       ssl_reg: {law: contrast, times: 0.3}
+      item_exponent: {law: exponent}
+      cl_focus: {law: focus}

@@ -13,7 +13,6 @@ at_most: {groups: 64}
 presets:
   paper: {}
   fast:
-    fitted_mix: true
     rules:
       n_layers: {law: reach, value: 4, within: [3, 4]}
       reg_weight: {law: penalty, times: 0.3}

@@ -14,6 +14,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     summed_rows: 1
     dropout: 0.1
     rules:
@@ -21,3 +22,4 @@ presets:
       learning_rate: {value: 0.08, scale: {user_degree: [20, 1.15]}, within: [0.02, 0.08]}
       reg_weight: {value: 1.0e-4, scale: {user_degree: [20, -4]}, within: [1.0e-4, 1.0e-2]}
       smooth_start: {value: 3.5, scale: {pairs: [1000000, 0.45]}, within: [1.5, 4.0]}
+      item_exponent: {law: exponent}

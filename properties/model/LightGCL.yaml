@@ -18,6 +18,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     cl_candidates: 256
     rules:
       n_layers: {law: reach}

@@ -16,3 +16,4 @@ presets:
       n_layers: {law: reach}
       reg_weight: {law: penalty, times: 0.4}
       smooth_start: {law: start, within: [1.0, 2.0]}
+      item_exponent: {law: exponent}

@@ -23,6 +23,7 @@ presets:
   paper: {warm_up_step: 20, grace_epochs: 0}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     cl_candidates: 256
     require_pow: true
     summed_rows: 4096
@@ -33,3 +34,5 @@ presets:
       ssl_reg: {law: contrast, times: 1.0e-5, within: [0.15, 0.4]}
       proto_reg: {value: 5.0e-7, scale: {user_degree: [20, -1]}, within: [1.0e-7, 1.0e-6]}
       reg_weight: {law: penalty, times: 0.7}
+      item_exponent: {law: exponent}
+      cl_focus: {law: focus}

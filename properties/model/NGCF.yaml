@@ -14,6 +14,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     require_pow: true
     hidden_size_list: [64]
     message_dropout: 0.0

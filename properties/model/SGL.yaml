@@ -19,6 +19,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     cl_candidates: 256
     require_pow: true
     summed_rows: 1
@@ -28,3 +29,5 @@ presets:
       reg_weight: {law: penalty}
       smooth_start: {law: start, within: [0.4, 1.0]}
       ssl_weight: {law: contrast, times: 0.5}
+      item_exponent: {law: exponent}
+      cl_focus: {law: focus}

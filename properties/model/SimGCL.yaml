@@ -18,6 +18,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     cl_candidates: 256
     require_pow: true
     eps: 0.2
@@ -27,3 +28,5 @@ presets:
       reg_weight: {law: penalty, times: 0.5}
       smooth_start: {law: start, within: [0.5, 2.0]}
       lambda: {law: contrast, times: 0.6}
+      item_exponent: {law: exponent}
+      cl_focus: {law: focus}

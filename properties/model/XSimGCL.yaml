@@ -20,6 +20,7 @@ presets:
   paper: {}
   fast:
     fitted_mix: true
+    adam_beta1: 0.3
     cl_candidates: 256
     rules:
       n_layers: {law: reach}
@@ -30,3 +31,5 @@ presets:
         law: contrast
         at_most: {value: 0.05, scale: {smaller_side: [1000, 1.1]}}
         times: 1.3
+      item_exponent: {law: exponent}
+      cl_focus: {law: focus}

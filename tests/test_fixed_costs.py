@@ -78,6 +78,19 @@ def test_a_worker_serves_another_group_only_with_a_peak_of_its_own():
     assert max(peaks[1], peaks[3]) + 150 < min(peaks[0], peaks[2])
 
 
+def test_a_worker_that_holds_much_data_is_not_restarted():
+    def hold(_):
+        from loky import process_executor
+
+        from nlgcl_recbole import memory
+
+        process_executor._MEMORY_LEAK_CHECK_DELAY, memory.held = 0, b"x" * (400 << 20)
+        return os.getpid()
+
+    with closing(Processes(1, 1)) as pool:
+        assert len({pid for _, pid in pool.run([Task(hold, ())] * 3, Shared(None))}) == 1
+
+
 def shapes(chart, kind):
     return ElementTree.fromstring(chart.svg).findall(f".//{{*}}{kind}")
 

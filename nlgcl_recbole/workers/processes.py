@@ -83,7 +83,9 @@ class Processes(Pool):
         """Under the lock, once there are threads: filelock refuses two forks at once."""
         from loky import ProcessPoolExecutor
 
-        pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(), place))
+        # loky would take the data that a worker holds for a leak, and restart it with a warning.
+        env = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+        pool = ProcessPoolExecutor(1, initializer=_serve, initargs=(os.getpid(), place), env=env)
         self._pools[place] = pool
         # If an import fails, the first task meets the same error and reports it.
         pool.submit(_get_ready, self._imports)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from llvmlite.binding import get_host_cpu_features
 from threadpoolctl import threadpool_limits
 
 import nlgcl_recbole as nl
@@ -13,6 +14,11 @@ from nlgcl_recbole.training import isolation
 if not torch.cuda.is_available():
     # Triton then runs its kernels in NumPy. It reads this as it is imported.
     os.environ["TRITON_INTERPRET"] = "1"
+
+# Tests hold `fast` to float32 twins and figures. Without this mark of AMD's, no CPU makes it choose
+# bfloat16, here or in a worker; `test_precision.py` asks for that.
+if "+sse4a" in (features := get_host_cpu_features().flatten()):
+    os.environ["NUMBA_CPU_FEATURES"] = features.replace("+sse4a", "-sse4a")
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # BLAS threads spin until all have a core, which is slow where another worker holds one.

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import naive
 import nlgcl_recbole as nl
 from helpers import QUICK, clicks, needs_gpu, same_weights
+from nlgcl_recbole.models import base
 from nlgcl_recbole.models.backends import load_backend, precision_for
 from nlgcl_recbole.ops.interface import Positives, Softmax
 from nlgcl_recbole.ops.numba import vectors
@@ -75,6 +76,16 @@ def test_the_loops_compile_to_a_zen_4s_instructions():
     env = os.environ | {"NUMBA_CPU_NAME": "skylake-avx512", "NUMBA_CPU_FEATURES": features}
     code = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
     assert code.count("vdpbf16ps\t%zmm") >= 16 and code.count("vpmaddubsw\t%zmm") >= 8
+
+
+@pytest.mark.parametrize("preset", ["fast", "official"])
+def test_its_learning_curve_follows_float32s(preset, monkeypatch):
+    monkeypatch.setattr(base, "precision_for", lambda *_: precision)
+    curves, settings = [], QUICK | {"preset": preset, "device": "cpu", "epochs": 5, "blend": False}
+    for precision in ("float32", "bfloat16"):  # noqa: B007
+        history = nl.train(clicks(), **settings).result["history"]
+        curves.append([row["loss"] for row in history])
+    assert curves[1] == pytest.approx(curves[0], rel=0.002) and curves[1] != curves[0]
 
 
 def test_a_cpu_without_the_instruction_trains_in_float32(monkeypatch):

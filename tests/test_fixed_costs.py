@@ -47,6 +47,15 @@ def test_a_second_process_compiles_only_into_an_empty_cache(is_cold, threads, mo
     assert codes == ([0] if is_cold and threads > 1 else [])
 
 
+@pytest.mark.parametrize("executable", [sys.executable, "./absent", None])
+def test_an_odd_interpreter_does_not_stop_a_run(executable, tmp_path, monkeypatch):
+    monkeypatch.setattr(precompiling, "awaits_cache", lambda _: True)
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    monkeypatch.setattr(sys, "executable", executable)
+    with pytest.raises(OSError, match="the run's own"), precompiling.precompiling(2):
+        raise OSError("the run's own")
+
+
 @pytest.mark.parametrize("switch", [gc.disable, gc.enable])
 def test_the_collector_is_left_as_it_was(switch):
     switch()

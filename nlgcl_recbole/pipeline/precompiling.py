@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 
@@ -22,18 +22,19 @@ from nlgcl_recbole.scoring.scorer import TrainingPairs, VectorScorer
 @contextmanager
 def precompiling(threads: int | None) -> Iterator[None]:
     """The process only fills the cache, so it may fail or be stopped at any point."""
-    if (threads or all_cores()) == 1 or not awaits_cache(topk.mark_hits):
+    with ExitStack() as stack:
+        if (threads or all_cores()) > 1 and sys.executable and awaits_cache(topk.mark_hits):
+            with suppress(OSError):
+                stack.callback(stack.enter_context(_helper()).kill)
         yield
-        return
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+
+
+def _helper() -> subprocess.Popen:
+    # Imports pass over an entry that is not text, such as a `Path`.
+    folders = (folder for folder in sys.path if isinstance(folder, str))
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     command, nowhere = [sys.executable, "-P", "-m", __name__], subprocess.DEVNULL
-    with subprocess.Popen(
-        command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=env
-    ) as helper:
-        try:
-            yield
-        finally:
-            helper.kill()
+    return subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=env)
 
 
 def rank_a_toy() -> None:

@@ -376,3 +376,9 @@ def test_a_live_tensor_keeps_its_buffer():
     for _ in range(3):
         ops.propagate(graph, [torch.randn(18, 4)], 2)
     assert torch.equal(kept, copy)
+
+
+def test_propagation_refuses_a_repeated_row():
+    graph, rows = Graph(sp.eye_array(5, dtype=bool, format="csr")), torch.tensor([1, 1, 1, 2])
+    with pytest.raises(ValueError, match="repeat"):
+        NumbaOps(1).propagate(graph, [torch.ones(10, 4)], 1, rows)

@@ -233,6 +233,9 @@ class _Propagate(torch.autograd.Function):
             raise ValueError("`rows` must be in ascending order")
         slot = np.full(len(nodes), -1, np.int32)
         slot[wanted] = np.arange(len(wanted))
+        # The last layer has one row for each node, so a repeat would be written past its end.
+        if np.count_nonzero(slot >= 0) < len(wanted):
+            raise ValueError("`rows` must not repeat a node")
 
         layer, start = ops.rows_like(_array(tables[0]), len(nodes)), 0
         for table in tables:

@@ -38,7 +38,8 @@ class Pairs(NamedTuple):
         return np.where(keys[places] == wanted, places, 0)
 
 
-@kernel()
+# Otherwise LLVM may reorder the sum, and the scores must have the bits of those in top-k.
+@kernel(fastmath=False)
 def _dots(queries: Array, table: Array, pairs: Pairs, out: Array) -> None:
     for user in range(len(queries)):
         for pair in range(pairs.indptr[user], pairs.indptr[user + 1]):

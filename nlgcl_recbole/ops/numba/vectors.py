@@ -74,7 +74,7 @@ def prefetch_row(typing: Any, x: Any, row: Any) -> Any:
 
 @emitted
 def dot_rows(typing: Any, x: Any, i: Any, y: Any, j: Any) -> Any:
-    """`x[i] · y[j]`. It is summed in one order, so that it has the same bits in every kernel."""
+    """`x[i] · y[j]`. It has the same bits in every kernel that is compiled without `fastmath`."""
     if not (x.layout == y.layout == "C" and x.dtype == y.dtype):
         return None
     return x.dtype(x, types.int64, y, types.int64), _emit_dot

@@ -88,12 +88,13 @@ def test_its_learning_curve_follows_float32s(preset, monkeypatch):
     assert curves[1] == pytest.approx(curves[0], rel=0.002) and curves[1] != curves[0]
 
 
-def test_a_cpu_without_the_instruction_trains_in_float32(monkeypatch):
+def test_a_cpu_without_the_instruction_trains_in_float32(monkeypatch, capsys):
     settings = QUICK | {"device": "cpu"}
     plain = nl.train(clicks(), precision="float32", **settings)
     monkeypatch.setattr(vectors, "cpu_has", ZEN_3.__contains__)
     asked = nl.train(clicks(), precision="bfloat16", **settings)
     assert asked.result["config"]["precision"] == "float32" and same_weights(plain, asked)
+    assert capsys.readouterr().err.count("no bfloat16 products") == 1
 
 
 @pytest.mark.parametrize("preset", ["paper", "official"])

@@ -165,7 +165,9 @@ def test_recent_pairs_are_drawn_more_often(run, monkeypatch):
     step, drawn = Trainer.step, []
     monkeypatch.setattr(Trainer, "step", lambda t, batch: drawn.append(batch) or step(t, batch))
     updated = nl.update(run, DAY, **SILENT)
-    users, items = (np.concatenate([b[side] for b in drawn]) for side in ("user_id", "item_id"))
+    users, items = (
+        np.concatenate([b[side].cpu() for b in drawn]) for side in ("user_id", "item_id")
+    )
     new = pairs_of(updated) - pairs_of(run)
     is_new = [
         (updated.users[u - 1], updated.items[i - 1]) in new

@@ -68,6 +68,8 @@ def run(
         config, plan = _search(config, data.split, plan, folder)
         seconds["search"] = time.perf_counter() - began
     _say(config, _headline(config))
+    if config.given.get("precision") == "bfloat16" != config.run.precision:
+        console.print("This CPU or back end has no bfloat16 products, so they are in float32.")
     if folder and earlier and earlier.is_finished:
         _say(config, f"{folder.path} is finished already.")
         return load(folder.path)

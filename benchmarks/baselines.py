@@ -84,7 +84,8 @@ def published(bench: Bench) -> Figures:
     """On ml-1m-r3, under `fast`."""
     data, out = bench.splits / "ml-1m-r3", bench.scratch / "comparison"
     flags = "--models", ",".join(PUBLISHED), "--seeds=1", "--threads", bench.threads
-    nlgcl("compare", "--data", data, "--out", out, *flags)
+    no_parts = "--fitted_mix=false", "--item_exponent=0.5", "--cl_focus=0", "--adam_beta1=0.9"
+    nlgcl("compare", "--data", data, "--out", out, *flags, *no_parts)
     results = pd.read_csv(out / "results.csv", index_col="model")
     return {
         model: {

@@ -125,7 +125,7 @@ def test_local_workers_take_the_gpus_in_turn(monkeypatch):
     """The pool's threads stand in for its processes, and each waits until all three have begun."""
     places, barrier = [], Barrier(3, timeout=20)
 
-    def started(_, initializer, initargs):
+    def started(_, initializer, initargs, env):
         places.append(initargs[1])
         return MagicMock(submit=lambda *_: SimpleNamespace(result=barrier.wait))
 

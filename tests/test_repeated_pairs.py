@@ -134,7 +134,8 @@ def test_work_that_release_0_2_began_on_a_named_set_keeps_its_k_core(trials_here
     with monkeypatch.context() as patch:
         patch.setattr(properties, "dataset_entry", lambda name: entry(name) | old)
         nl.train(dataset="yelp", out="r", **BRIEF)
-        nl.compare(dataset="yelp", models="BPR", seeds=1, out="c", warm_up_step=0, **BRIEF)
+        then = {"BPR.precision": "float32", "BPR.fitted_mix": False, "BPR.adam_beta1": 0.9}
+        nl.compare(dataset="yelp", models="BPR", seeds=1, out="c", warm_up_step=0, **BRIEF | then)
     for file in map(Path, ("r/result.json", "c/experiment.json")):
         stored = json.loads(file.read_text())
         del stored["plan"]["is_legacy"]

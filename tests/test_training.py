@@ -129,7 +129,7 @@ def test_the_defaults_get_through_the_dip_that_a_giant_user_causes():
 @pytest.mark.parametrize(
     ("degrees", "settings", "warm_up"),
     [
-        ([10] * 1000 + [150], {}, 3),
+        ([10] * 1000 + [150], {}, 2),
         ([10] * 1000 + [10_000], {}, 30),
         ([10] * 1000 + [500] * 5, {"model": "SGL"}, 12),
         ([10] * 1000 + [10_000], {"warm_up_step": 2}, 2),

@@ -80,7 +80,9 @@ class NumbaOps:
         return torch.from_numpy(self.at_all_nodes(layout, _array(x)))
 
     def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
-        (matrix, nodes, rows, load), n_users = self.layout(graph, x.dtype), graph.n_users
+        # Its few calls come at the peak of memory, where a reordered copy would not pay.
+        matrix, nodes, rows, load = _as_given(graph, _array(graph.weights(x.dtype)))
+        n_users = graph.n_users
         # The other side's rows are never read.
         table = self.rows_like(_array(x), graph.n_nodes)
         table[slice(n_users, None) if to_users else slice(n_users)] = _array(x)

@@ -28,6 +28,8 @@ _STARTS: dict[str, Point] = {
     "pinterest": {"regularization": 100.0, "alpha": 10.0, "factors": 128},
 }
 _STEP = 2
+# ALS goes on gaining with its width, but a run at 1,024 takes minutes.
+_WIDEST = 256
 # A step must gain this share of the validation score, since a wider model costs the peer time.
 _GAIN = 0.003
 
@@ -39,13 +41,15 @@ def _scores(split: Split, scorer: Scorer) -> Figures:
 
 
 def _climbed(start: Point, judge: Callable[[Point], Figures]) -> tuple[Point, Figures]:
-    """A point that no neighbour beats on validation, in a grid that has no edge."""
+    """A point that no neighbour beats on validation, in a grid with no edge but the width's."""
     point, best, has_moved = start, judge(start), True
     while has_moved:
         has_moved = False
         for key in start:
             for factor in (_STEP, 1 / _STEP):
                 other = point | {key: type(point[key])(point[key] * factor)}
+                if other.get("factors", 0) > _WIDEST:
+                    continue
                 if (found := judge(other))["valid"] > best["valid"] * (1 + _GAIN):
                     point, best, has_moved = other, found, True
                     break

@@ -127,7 +127,7 @@ def test_cosine_links_are_the_nearest_vectors_or_in_a_large_catalogue_nearly_so(
 def test_the_order_in_which_users_are_ranked_changes_no_list(monkeypatch):
     blend, users = random_blend(0, True, False), np.arange(N_USERS)
     wanted = blend.top_k(users, blend.past.pairs, 20)
-    monkeypatch.setattr(ordering, "FEWEST_NODES", 1)
+    monkeypatch.setattr(ordering, "FEWEST_USERS", 1)
     assert_array_equal(blend.top_k(users, blend.past.pairs, 20), wanted)
 
 

@@ -105,7 +105,9 @@ def test_an_experiment_goes_on_as_release_0_2_began_it(trials_here, monkeypatch)
     settings = ONE_STEP | {"n_layers": 4, "learner": "sgd", "adam_beta1": 0.5, "seeds": 1}
     with monkeypatch.context() as patch:
         patch.setattr(runner, "refuse_ignored", lambda *_, **__: None)
-        nl.compare(clicks(), models="NLGCL", warm_up_step=3, precision="float32", out="c", **settings)
+        nl.compare(
+            clicks(), models="NLGCL", warm_up_step=3, precision="float32", out="c", **settings
+        )
     marker = json.loads(Path("c/experiment.json").read_text())
     del marker["plan"]["is_legacy"], marker["plan"]["config"]["warm_up_step"]
     Path("c/experiment.json").write_text(json.dumps(marker))

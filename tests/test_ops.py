@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import wraps
 from importlib import import_module
 from itertools import cycle
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -21,7 +20,7 @@ from helpers import needs_gpu
 from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Softmax
-from nlgcl_recbole.ops.numba import ordering, runtime
+from nlgcl_recbole.ops.numba import runtime
 from nlgcl_recbole.ops.numba.backend import NumbaOps
 from nlgcl_recbole.ops.torch.backend import TorchOps
 
@@ -147,29 +146,6 @@ def test_a_product_across_the_graph(ops, seed, width, density):
     for matrix in (half, half.T):
         x = torch.randn(matrix.shape[1], width).double()
         assert_close(ops.across(Graph(seen), x, matrix is half), matrix @ x)
-
-
-@given(seeds, st.booleans())
-def test_an_order_by_community_changes_no_bit(seed, some_rows):
-    torch.manual_seed(seed)
-    seen, x = random_seen(40, 30, 0.1, seed), torch.randn(70, 20, requires_grad=True)
-    rows, found = torch.randperm(70)[:25].sort().values if some_rows else None, []
-    for fewest in (ordering.FEWEST_NODES, 1):
-        with patch.object(ordering, "FEWEST_NODES", fewest):
-            ops, graph = NumbaOps(2), Graph(seen).with_item_exponent(0.3)
-            layers, mean = ops.propagate(graph, [x], 2, rows)
-            outputs = [*layers, mean, ops.product(graph, x), ops.across(graph, x[:40], False)]
-        found.append([*outputs, *torch.autograd.grad(torch.cat(outputs).square().sum(), x)])
-    assert (graph.lineage["order"] != np.arange(70)).any()
-    assert all(map(torch.equal, *found))
-
-
-def test_the_order_brings_a_community_together(monkeypatch):
-    monkeypatch.setattr(ordering, "FEWEST_NODES", 1)
-    chances = np.where(np.arange(3000)[:, None] % 10 == np.arange(500) % 10, 0.3, 0.005)
-    graph = Graph(sp.csr_array(np.random.default_rng(0).random(chances.shape) < chances))
-    communities = NumbaOps(1).layout(graph, torch.float32).nodes[:3000] % 10
-    assert (communities[1:] == communities[:-1]).mean() > 0.9
 
 
 @given(seeds, dtypes, st.integers(1, 70), st.floats(0.3, 1))

@@ -20,9 +20,6 @@ class Graph:
     With `pair_weights`, those are the entries of `R`, and a degree `d` sums them.
     """
 
-    # What a back end keeps for this graph and all that are made from it. A fleeting graph has none.
-    lineage: dict[str, Any] | None = None
-
     def __init__(self, seen: sp.csr_array, pair_weights: np.ndarray | None = None) -> None:
         self.n_users, self.n_items = seen.shape
         self.n_nodes, self.n_pairs = self.n_users + self.n_items, seen.nnz
@@ -36,7 +33,6 @@ class Graph:
         self.item_exponent = 0.5
         self.item_factors: np.ndarray | None = None
         self._derived: dict[Hashable, Any] = {}
-        self.lineage = {}
 
     def _mirrored(self) -> np.ndarray:
         """The pair's weight for each entry of `Â`."""
@@ -62,7 +58,6 @@ class Graph:
         entries = np.ones(len(items), bool), items, indptr.astype(np.int32)
         weights = None if self.pair_weights is None else self.pair_weights[mask]
         graph = Graph(sp.csr_array(entries, (self.n_users, self.n_items)), weights)
-        graph.lineage = self.lineage
         return graph.with_item_exponent(self.item_exponent)
 
     def with_item_exponent(self, exponent: float) -> "Graph":
@@ -82,18 +77,17 @@ class Graph:
 
     def weights(self, dtype: torch.dtype) -> Tensor:
         """The entries of `Â` in CSR order, on the CPU."""
-        return self.cached(("weights", dtype), lambda: torch.from_numpy(self.entries(dtype)))
 
-    def entries(self, dtype: torch.dtype) -> np.ndarray:
-        """As `weights`, but made anew and not kept."""
-        scale = torch.from_numpy(self._divisors).to(dtype).rsqrt().numpy()
-        if self.item_factors is not None:
-            scale[self.n_users :] *= self.item_factors
-        entries = np.repeat(scale, self.degree)
-        entries *= scale[self.indices]
-        if self.pair_weights is not None:
-            entries *= self._mirrored()
-        return entries
+        def build() -> Tensor:
+            scale = torch.from_numpy(self._divisors).to(dtype).rsqrt().numpy()
+            if self.item_factors is not None:
+                scale[self.n_users :] *= self.item_factors
+            entries = np.repeat(scale, self.degree) * scale[self.indices]
+            if self.pair_weights is not None:
+                entries *= self._mirrored()
+            return torch.from_numpy(entries)
+
+        return self.cached(("weights", dtype), build)
 
     def degrees(self, like: Tensor) -> Tensor:
         key = "degrees", like.dtype, like.device

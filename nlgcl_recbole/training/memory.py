@@ -3,7 +3,6 @@
 import torch
 
 from nlgcl_recbole import memory
-from nlgcl_recbole.ops.numba.ordering import FEWEST_NODES
 from nlgcl_recbole.ops.torch.backend import tile_entries
 from nlgcl_recbole.settings.config import RunConfig
 
@@ -23,8 +22,6 @@ def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> flo
     runs = min(batch, max(users, items)) / anchors + threads
     drawn = 4 * candidates * (runs * width + 64 * threads)
     edges = (70 + bytes_a_pair + 60 * portable) * pairs
-    # A large graph's copy in the order of its communities.
-    edges += 8 * pairs * (not portable and users + items >= FEWEST_NODES)
     if config.run.backend == "recbole_gnn":
         edges += 16 * width * pairs
     ranks = 12 * users * max(settings.topk)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch.autograd.function import once_differentiable
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
-from nlgcl_recbole.ops.numba import contrast, ordering, sparse, topk, update
+from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
 from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, with_scratch
@@ -37,19 +37,12 @@ def _load(entries: Array) -> Array:
     return np.concatenate([[0], np.cumsum(entries + _ROW_COST)])
 
 
-class _Layout(NamedTuple):
-    """`Â`, with its rows in the order in which they are worked on."""
-
-    matrix: Csr
-    # Each row's node, and its own number.
-    nodes: Array
-    rows: Array
-    load: Array
+def _all_rows(graph: Graph) -> tuple[Array, Array]:
+    return graph.cached("all rows", lambda: (np.arange(graph.n_nodes), _load(graph.degree)))
 
 
-def _as_given(graph: Graph, weights: Array) -> _Layout:
-    rows, load = graph.cached("all rows", lambda: (np.arange(graph.n_nodes), _load(graph.degree)))
-    return _Layout(Csr(graph.indptr, graph.indices, weights), rows, rows, load)
+def _matrix(graph: Graph, weights: Tensor) -> Csr:
+    return Csr(graph.indptr, graph.indices, _array(weights))
 
 
 class NumbaOps:
@@ -74,35 +67,17 @@ class NumbaOps:
         return Product.apply(self, self._multiply, graph, x, weights)
 
     def _multiply(self, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
-        layout = (
-            self.layout(graph, x.dtype) if weights is None else _as_given(graph, _array(weights))
-        )
-        return torch.from_numpy(self.at_all_nodes(layout, _array(x)))
+        matrix = _matrix(graph, graph.weights(x.dtype) if weights is None else weights)
+        return torch.from_numpy(self.at_rows(matrix, *_all_rows(graph), _array(x)))
 
     def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
-        # Its few calls come at the peak of memory, where a reordered copy would not pay.
-        matrix, nodes, rows, load = _as_given(graph, _array(graph.weights(x.dtype)))
-        n_users = graph.n_users
+        users, items = slice(graph.n_users), slice(graph.n_users, None)
         # The other side's rows are never read.
         table = self.rows_like(_array(x), graph.n_nodes)
-        table[slice(n_users, None) if to_users else slice(n_users)] = _array(x)
-        low, high = (0, n_users) if to_users else (n_users, graph.n_nodes)
-        part = rows[low:high], load[low : high + 1] - load[low]
-        return torch.from_numpy(self.at_rows(matrix, *part, table, nodes[low:high] - low))
-
-    def layout(self, graph: Graph, dtype: torch.dtype) -> _Layout:
-        if graph.n_nodes < ordering.FEWEST_NODES or (lineage := graph.lineage) is None:
-            return _as_given(graph, _array(graph.weights(dtype)))
-
-        def by_community() -> _Layout:
-            given = _as_given(graph, graph.entries(dtype))
-            if "order" not in lineage:
-                multiply = partial(self.at_all_nodes, given)
-                lineage["order"] = ordering.by_community(graph.n_users, graph.n_nodes, multiply)
-            matrix = sparse.with_rows_in(lineage["order"], given.matrix)
-            return _Layout(matrix, lineage["order"], given.rows, _load(np.diff(matrix.indptr)))
-
-        return graph.cached(("by community", dtype), by_community)
+        table[items if to_users else users] = _array(x)
+        rows = _all_rows(graph)[0][users if to_users else items]
+        matrix = _matrix(graph, graph.weights(x.dtype))
+        return torch.from_numpy(self.at_rows(matrix, rows, _load(graph.degree[rows]), table))
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return _PairScores.apply(self, table, _array(left), _array(right))
@@ -193,25 +168,11 @@ class NumbaOps:
         """`x[rows]`, unless `x` holds just those rows already."""
         return x if len(x) == len(rows) else self.take(x, rows, self.rows_like(x, len(rows)))
 
-    def at_rows(
-        self, matrix: Csr, rows: Array, load: Array, x: Array, places: Array | None = None
-    ) -> Array:
-        """`matrix[rows] @ x`, in that order or at `places`."""
-        out, places = (
-            self.rows_like(x, len(rows)),
-            np.arange(len(rows)) if places is None else places,
-        )
-        self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, places, x, out)
+    def at_rows(self, matrix: Csr, rows: Array, load: Array, x: Array) -> Array:
+        """`matrix[rows] @ x`."""
+        out = self.rows_like(x, len(rows))
+        self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, x, out)
         return out
-
-    def at_all_nodes(self, layout: _Layout, x: Array) -> Array:
-        return self.at_rows(layout.matrix, layout.rows, layout.load, x, layout.nodes)
-
-    def at_slots(self, layout: _Layout, slot: Array, x: Array) -> Array:
-        """The product at the nodes whose `slot` is not −1."""
-        rows = np.flatnonzero((places := slot[layout.nodes]) >= 0)
-        load = np.append(0, (layout.load[rows + 1] - layout.load[rows]).cumsum())
-        return self.at_rows(layout.matrix, rows, load, x, places[rows].astype(np.int64))
 
 
 class _Propagate(torch.autograd.Function):
@@ -227,16 +188,14 @@ class _Propagate(torch.autograd.Function):
         noise: float,
         *tables: Tensor,
     ) -> tuple[Tensor, ...]:
-        layout = ops.layout(graph, tables[0].dtype)
-        nodes = layout.rows
+        matrix = Csr(graph.indptr, graph.indices, _array(graph.weights(tables[0].dtype)))
+        nodes, load = _all_rows(graph)
         wanted = nodes if rows is None else _array(rows)
         # With every node wanted, a compact layer must not be mistaken for a whole one.
         if len(wanted) == len(nodes) and not np.array_equal(wanted, nodes):
             raise ValueError("`rows` must be in ascending order")
-        slot = np.full(len(nodes), -1, np.int32)
-        slot[wanted] = np.arange(len(wanted))
-        # The last layer has one row for each node, so a repeat would be written past its end.
-        if np.count_nonzero(slot >= 0) < len(wanted):
+        # The gradient has one place for each node.
+        if np.bincount(wanted).max(initial=0) > 1:
             raise ValueError("`rows` must not repeat a node")
 
         layer, start = ops.rows_like(_array(tables[0]), len(nodes)), 0
@@ -245,10 +204,8 @@ class _Propagate(torch.autograd.Function):
             start += len(table)
         layers = [ops.only(layer, wanted)]
         for depth in range(1, n_layers + 1):
-            is_last = depth == n_layers
-            layer = (
-                ops.at_slots(layout, slot, layer) if is_last else ops.at_all_nodes(layout, layer)
-            )
+            part = (nodes, load) if depth < n_layers else (wanted, _load(graph.degree[wanted]))
+            layer = ops.at_rows(matrix, *part, layer)
             if noise:
                 key = int(torch.randint(1 << 32, ()))
                 add = with_scratch(perturb, layer.shape[1], layer.dtype)
@@ -258,17 +215,19 @@ class _Propagate(torch.autograd.Function):
         ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)
 
         ctx.set_materialize_grads(False)
-        ctx.state = ops, layout, slot, [len(table) for table in tables]
+        ctx.state = ops, matrix, load, wanted, [len(table) for table in tables]
         return tuple(torch.from_numpy(array) for array in (*layers, mean))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        ops, (matrix, nodes, _, load), slot, sizes = ctx.state
+        ops, matrix, load, wanted, sizes = ctx.state
         n_nodes, share = sum(sizes), 1 / (len(grads) - 1)
         some = _array(next(grad for grad in grads if grad is not None))
         *of_layers, of_mean = (some[:0] if grad is None else _array(grad) for grad in grads)
         of_mean = of_mean if len(of_mean) else np.zeros_like(some)
+        slot = np.full(n_nodes, -1, np.int32)
+        slot[wanted] = np.arange(len(wanted))
 
         top, flat_mean = of_layers.pop(), of_mean.ravel()
         above = ops.rows_like(some, len(some))
@@ -276,7 +235,7 @@ class _Propagate(torch.autograd.Function):
         ops.workers.evenly(sparse.combine, above.size, 1, *terms, share, flat_mean, above.ravel())
         for of_layer in reversed(of_layers):
             out = ops.rows_like(some, n_nodes)
-            arguments = matrix, nodes, slot, above, of_layer, of_mean, share, out
+            arguments = matrix, slot, above, of_layer, of_mean, share, out
             step = with_scratch(sparse.horner_step, len(above) + 1, np.int32, out.dtype)
             ops.workers.by_load(step, load, out.shape[1], *arguments)
             above = out

@@ -1,27 +1,12 @@
-"""An order of a large graph's nodes in which the rows that each one reads are mostly in cache.
-
-Only the order of the work changes, so every result keeps its bits.
-"""
-
-from collections.abc import Callable
+"""An order of many users in which those who read the same links come together."""
 
 import numpy as np
 
 from nlgcl_recbole.ops.numba.sparse import Array
 
-# A smaller graph's tables stay in a CPU's last cache in any order.
-FEWEST_NODES = 1 << 17
-# A row of this width is one cache line.
-_WIDTH, _HOPS, _GROUPS, _ROWS_A_BLOCK = 16, 4, 1024, 512
-
-
-def by_community(n_users: int, n_nodes: int, multiply: Callable[[Array], Array]) -> Array:
-    """The users, and then the items. Noise that `multiply` has spread is alike in a community."""
-    x = np.random.default_rng(0).standard_normal((n_nodes, _WIDTH), np.float32)
-    for _ in range(_HOPS):
-        x = multiply(x)
-    users, items = map(by_direction, np.split(x, [n_users]))
-    return np.append(users, n_users + items)
+# The links that fewer users read stay in a CPU's last cache in any order.
+FEWEST_USERS = 1 << 17
+_GROUPS, _ROWS_A_BLOCK = 1024, 512
 
 
 def by_direction(vectors: Array) -> Array:

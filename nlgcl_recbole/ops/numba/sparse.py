@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 
 from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
-from nlgcl_recbole.ops.numba.vectors import dot_rows, prefetch_row
+from nlgcl_recbole.ops.numba.vectors import dot_rows
 
 Array = np.ndarray
 
@@ -23,15 +22,6 @@ def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Cs
     indptr, indices = np.zeros(n_rows + 2, np.int64), np.empty(len(rows), np.int32)
     _fill_rows(rows, columns, weights, indptr, indices, ordered := np.empty_like(weights))
     return Csr(indptr[:-1], indices, ordered)
-
-
-def with_rows_in(order: Array, matrix: Csr) -> Csr:
-    # With indices of one type, SciPy copies neither array.
-    indptr = matrix.indptr.astype(np.int32 if matrix.indptr[-1] < 1 << 31 else np.int64)
-    moved = sp.csr_array((matrix.weights, matrix.indices, indptr), (len(order),) * 2)[order]
-    return Csr(
-        moved.indptr.astype(np.int64), moved.indices.astype(np.int32, copy=False), moved.data
-    )
 
 
 @kernel()
@@ -51,16 +41,13 @@ def _fill_rows(
 
 
 @kernel()
-def product(
-    start: int, stop: int, matrix: Csr, rows: Array, places: Array, x: Array, out: Array
-) -> None:
-    """`out[places] = matrix[rows] @ x`."""
+def product(start: int, stop: int, matrix: Csr, rows: Array, x: Array, out: Array) -> None:
+    """`out = matrix[rows] @ x`."""
     indptr, indices, weights = matrix
     for r in range(start, stop):
-        prefetch_row(out, places[r + 1 if r + 1 < stop else r])
         for k in range(x.shape[1]):
-            out[places[r], k] = 0
-        add_rows(out, places[r], x, indices, weights, indptr[rows[r]], indptr[rows[r] + 1])
+            out[r, k] = 0
+        add_rows(out, r, x, indices, weights, indptr[rows[r]], indptr[rows[r] + 1])
 
 
 @kernel()
@@ -68,7 +55,6 @@ def horner_step(
     start: int,
     stop: int,
     matrix: Csr,
-    nodes: Array,
     slot: Array,
     above: Array,
     of_layer: Array,
@@ -78,7 +64,7 @@ def horner_step(
     ids: Array,
     w: Array,
 ) -> None:
-    """`out[nodes] = matrix @ above + of_layer + share · of_mean`: one layer's gradient.
+    """`out = matrix @ above + of_layer + share · of_mean`: one layer's gradient.
 
     `of_layer` (which may be empty) and `of_mean` hold node `v` at row `slot[v]`, and are zero
     where that is −1. So does `above`, if it has fewer rows than there are nodes. `ids` and
@@ -87,12 +73,8 @@ def horner_step(
     indptr, indices, weights = matrix
     compact = len(above) < len(out)
     scale = out.dtype.type(share)
-    for r in range(start, stop):
-        v, coming = nodes[r], nodes[r + 1 if r + 1 < stop else r]
+    for v in range(start, stop):
         own = slot[v]
-        prefetch_row(out, coming)
-        prefetch_row(of_layer, slot[coming])
-        prefetch_row(of_mean, slot[coming])
         if own < 0:
             for k in range(out.shape[1]):
                 out[v, k] = 0
@@ -105,13 +87,13 @@ def horner_step(
         if compact:
             # Unsigned, so that numba checks no index for being negative.
             kept = np.uint64(0)
-            for e in range(np.uint64(indptr[r]), np.uint64(indptr[r + 1])):
+            for e in range(np.uint64(indptr[v]), np.uint64(indptr[v + 1])):
                 place = slot[np.uint32(indices[e])]
                 ids[kept], w[kept] = place, weights[e]
                 kept += np.uint64(place >= 0)
             add_rows(out, v, above, ids[:kept], w, 0, np.int64(kept))
         else:
-            add_rows(out, v, above, indices, weights, indptr[r], indptr[r + 1])
+            add_rows(out, v, above, indices, weights, indptr[v], indptr[v + 1])
 
 
 @kernel()

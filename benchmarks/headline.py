@@ -32,6 +32,6 @@ def headline(bench: Bench) -> Figures:
             figures |= {f"{part} {name}": value for name, value in result.get(part, {}).items()}
         return figures
 
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(len(_RUNS)) as pool:
         found = pool.map(lambda name: bench.kept(name, measure, *_RUNS[name]), _RUNS)
         return dict(zip(_RUNS, found, strict=True))

@@ -26,6 +26,7 @@ def awkward(rng, rows, width):
         np.sign,
         lambda x: x[rng.integers(rows, size=rows) // 9],
         lambda x: x * (rng.random((rows, 1)) < 0.7),
+        lambda x: x * np.where(rng.random((rows, 1)) < 0.005, 30, 1),
         lambda x: x * 1e-9,
     ]
     for change in changes:
@@ -56,6 +57,17 @@ def test_a_rough_score_is_within_its_error_on_any_cpu(is_portable, monkeypatch):
         assert (abs(unit * rough - true) <= error).all()
     queries, items = rng.normal(size=(4, 64)).astype("f"), rng.normal(size=(100, 64)).astype("f")
     assert rough_scores(queries, items, multiply)[2].max() < 0.4 * (queries @ items.T).std()
+
+
+def test_a_few_long_vectors_do_not_loosen_the_bound_of_the_rest():
+    rng = np.random.default_rng(0)
+    queries, items = rng.normal(size=(4, 64)).astype("f"), rng.normal(size=(1000, 64)).astype("f")
+    stretched = items * np.where(np.arange(1000) % 200, 1, 20)[:, None].astype("f")
+    usual, rounded = screen.Rounded.of(items), screen.Rounded.of(stretched)
+    assert (usual.outliers.tolist(), rounded.outliers.tolist()) == ([], [0, 200, 400, 600, 800])
+    for query in queries:
+        errors = [screen.round_query(query, r, np.zeros(33, np.int32))[1] for r in (usual, rounded)]
+        assert errors[1] < 1.2 * errors[0]
 
 
 @settings(max_examples=150)

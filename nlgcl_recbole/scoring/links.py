@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.ops.numba import links, neighbours
+from nlgcl_recbole.ops.numba.ordering import unit
 from nlgcl_recbole.ops.numba.runtime import Workers
 from nlgcl_recbole.ops.numba.topk import Ranker
 from nlgcl_recbole.scoring.past import Past
@@ -19,10 +20,6 @@ _ITEMS_A_CLUSTER = 500
 _USER_EXPONENT, _LAMBDA, _RHO = -0.5, 10, 0.1
 # The linked items, and the links' weights, each `[items, N_LINKS]`.
 Neighbours = tuple[np.ndarray, np.ndarray]
-
-
-def unit(rows: np.ndarray) -> np.ndarray:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
 
 
 def _by_user(pairs: sp.csr_array, exponent: float) -> np.ndarray:

@@ -188,7 +188,7 @@ class _Propagate(torch.autograd.Function):
         noise: float,
         *tables: Tensor,
     ) -> tuple[Tensor, ...]:
-        matrix = Csr(graph.indptr, graph.indices, _array(graph.weights(tables[0].dtype)))
+        matrix = _matrix(graph, graph.weights(tables[0].dtype))
         nodes, load = _all_rows(graph)
         wanted = nodes if rows is None else _array(rows)
         # With every node wanted, a compact layer must not be mistaken for a whole one.

@@ -39,7 +39,7 @@ class _Scratch(NamedTuple):
     """The first two hold zeros between users."""
 
     is_reached: Array
-    # `[items, planes]`, with a plane for each kind and way. Then one plane of the items reached.
+    # `[items, planes]`, with a plane for each kind and way. Then `[planes, items reached]`.
     sums: Array
     reached_sums: Array
 
@@ -47,9 +47,8 @@ class _Scratch(NamedTuple):
 def _scratch(history: Histories, links: Links) -> _Scratch:
     n_items, planes = len(links.items), links.items.shape[1] * history.weights.shape[1]
     is_reached = np.zeros(-(-n_items // RUN) * RUN, np.int8)
-    return _Scratch(
-        is_reached, np.zeros((n_items, planes), np.float32), np.empty(n_items, np.float32)
-    )
+    sums = np.zeros((n_items, planes), np.float32)
+    return _Scratch(is_reached, sums, np.empty((planes, n_items), np.float32))
 
 
 @kernel(fastmath=False)
@@ -94,11 +93,13 @@ def _sparse_terms(
         count = find_at_least(is_reached, 1, items)
         out.indptr[user + 1] = out.indptr[user] + count
         values = out.weights[out.indptr[user] : out.indptr[user + 1]]
+        for place in range(count):
+            item = np.uint32(items[place])
+            values[place], is_reached[item] = 0, 0
+            for plane in range(len(slopes)):
+                reached_sums[plane, place], sums[item, plane] = sums[item, plane], 0
         for plane in range(len(slopes)):
-            for place in range(count):
-                item = np.uint32(items[place])
-                reached_sums[place], sums[item, plane], is_reached[item] = sums[item, plane], 0, 0
-            _add_terms(reached_sums, slopes[plane], values)
+            _add_terms(reached_sums[plane], slopes[plane], values)
         if len(own):
             for entry in range(first, end):
                 sums[history.items[entry], 0] = own[entry]
@@ -114,11 +115,14 @@ def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array) ->
     It gives a tile of users at a time.
     """
     n_items, kinds, n_links = links.items.shape
-    slopes, scratch = slopes.reshape(-1, N_CURVES), _scratch(history, links)
+    # Ways with no slope add nothing, and the item filter has only one.
+    ways = np.flatnonzero(slopes.any((0, 2))).tolist() or [0]
+    history = history._replace(weights=history.weights.take(ways, 1))
+    slopes, scratch = slopes.take(ways, 1).reshape(-1, N_CURVES), _scratch(history, links)
     for low in range(0, len(history.indptr) - 1, USERS_A_TILE):
         tile = history._replace(indptr=history.indptr[low : low + USERS_A_TILE + 1])
         room = (np.diff(tile.indptr) * (kinds * n_links + 1)).clip(max=n_items).sum()
-        out = Csr(0 * tile.indptr, np.empty(room, np.int32), np.zeros(room, np.float32))
+        out = Csr(0 * tile.indptr, np.empty(room, np.int32), np.empty(room, np.float32))
         _sparse_terms(tile, links, own, slopes, scratch, out)
         yield out
 

@@ -9,18 +9,18 @@ FEWEST_USERS = 1 << 17
 _GROUPS, _ROWS_A_BLOCK = 1024, 512
 
 
+def unit(rows: Array) -> Array:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-12)
+
+
 def by_direction(vectors: Array) -> Array:
     """An order in which vectors that point alike come together."""
-    directions = _unit(vectors)
+    directions = unit(vectors)
     # What they all share says nothing of a community.
     directions -= directions.mean(0)
-    centres = _unit(directions[np.random.default_rng(0).integers(len(vectors), size=_GROUPS)])
+    centres = unit(directions[np.random.default_rng(0).integers(len(vectors), size=_GROUPS)])
     # Centres of one community come next to each other.
     centres = centres[np.lexsort(np.sign(centres).T)]
     blocks = np.split(directions, range(_ROWS_A_BLOCK, len(vectors), _ROWS_A_BLOCK))
     groups = np.concatenate([(block @ centres.T).argmax(1) for block in blocks])
     return np.argsort(groups.astype(np.int16), kind="stable")
-
-
-def _unit(rows: Array) -> Array:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(min=1e-30)

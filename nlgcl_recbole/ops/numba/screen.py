@@ -24,6 +24,8 @@ LIMIT = 32767
 # An item's bytes are unsigned. With a query's within these bounds, two products fit in 16 bits.
 _ITEM_ZERO, _MOST_OF_A_QUERY = 128, 64
 _LENGTH = math.sqrt(LIMIT)
+# An item is an outlier if it is this many times as long as 99% of the items are at most.
+_OUTLYING = 2
 _EPSILON = float(np.finfo(np.float32).eps)
 
 
@@ -38,9 +40,15 @@ class Rounded(NamedTuple):
     largest_change: float
     # The length of any row as it was given.
     longest_given: float
+    # These would loosen the bound for all, so they have no rough score, and always get a true one.
+    outliers: Array
 
     @classmethod
     def of(cls, items: Array) -> Self:
+        squares = _squares(items)
+        is_outlier = squares > _OUTLYING**2 * np.quantile(squares, 0.99, method="higher")
+        if is_outlier.any():
+            items = np.where(is_outlier[:, None], items[~is_outlier].mean(0), items)
         centred = items - items.mean(0)
         # Halfway to equal spreads, which shares a wide column's error between items and queries.
         steps = np.sqrt(np.sqrt(np.einsum("ij,ij->j", centred, centred, dtype=float) / len(items)))
@@ -55,11 +63,15 @@ class Rounded(NamedTuple):
         by_panel = pairs.reshape(-1, ITEMS, pairs.shape[1]).transpose(0, 2, 1)
         panels = aligned(by_panel.shape, pairs.dtype)
         panels[:] = by_panel
-        return cls(panels.reshape(-1, ITEMS), steps * step, *lengths)
+        return cls(panels.reshape(-1, ITEMS), steps * step, *lengths, np.flatnonzero(is_outlier))
+
+
+def _squares(rows: Array) -> Array:
+    return np.einsum("ij,ij->i", rows, rows, dtype=float)
 
 
 def _longest(rows: Array) -> float:
-    return math.sqrt(np.einsum("ij,ij->i", rows, rows, dtype=float).max())
+    return math.sqrt(_squares(rows).max())
 
 
 @kernel()

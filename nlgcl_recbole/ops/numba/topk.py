@@ -14,7 +14,7 @@ from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.pairs import Pairs, dots
 from nlgcl_recbole.ops.numba.runtime import Workers, aligned, all_cores
 from nlgcl_recbole.ops.numba.screen import ITEMS, LIMIT, QUERIES, Rounded
-from nlgcl_recbole.ops.numba.selection import LOWEST, bar_for, best_into, keep_from, keep_near_best
+from nlgcl_recbole.ops.numba.selection import bar_for, best_into, keep_near_best
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
 from nlgcl_recbole.ops.numba.vectors import dot_rows, find_at_least, prefetch_row
 
@@ -24,7 +24,8 @@ _LOOK_AHEAD = 6
 _GROUPS_A_RANK, _FEWEST_GROUPS = 4, 256
 # The rough score of an item that is left out.
 _OUT = -LIMIT - 1
-_NOTHING = np.float32(-np.inf)
+# Below this, float32 cannot hold a unit's inverse.
+_SMALLEST_UNIT = 1e-37
 
 
 class _Scratch(NamedTuple):
@@ -55,29 +56,31 @@ def _fold(rough: Array, groups: Array, maxima: Array) -> None:
 
 
 @helper(fastmath=False)
-def _shortlist(
-    rough: Array, unit: float, error: float, linked: Array, added: Array, k: int, own: _Scratch
-) -> int:
-    """Puts the items that may be among the best `k` into `own.items`, and counts them."""
-    items, scores, largest = own.items, own.scores, np.float32(0)
+def _add_bonus(rough: Array, unit: float, linked: Array, added: Array, bonus: Array) -> float:
+    """In whole units, up to `LIMIT`. It gives the largest size of any of them.
+
+    An item that is cut off there passes any bar, and can only make the bar too low.
+    """
+    per_unit, largest, most = np.float32(1 / unit), np.float32(0), np.float32(LIMIT)
     for entry in range(len(linked)):
         item, size = np.uint32(linked[entry]), abs(added[entry])
-        score = np.float32(unit) * rough[item] + added[entry]
-        items[entry], scores[entry] = item, _NOTHING if rough[item] == _OUT else score
-        rough[item], largest = _OUT, size if size > largest else largest
-    # Sums in float32 have errors of their own.
-    slack = 2 * error + 1e-6 * (largest + unit * LIMIT)
+        total = np.float32(rough[item]) + per_unit * added[entry]
+        total = total if total < most else most
+        total = total if total > -most else -most
+        rough[item], bonus[item] = _OUT if rough[item] == _OUT else np.int16(total), added[entry]
+        largest = size if size > largest else largest
+    return float(largest)
 
+
+@helper(fastmath=False)
+def _shortlist(rough: Array, slack: float, k: int, items: Array, own: _Scratch) -> int:
+    """Puts those that may be among the best `k` into `items`, and counts them."""
     _fold(rough, own.groups, own.maxima)
-    bar = bar_for(own.maxima, k, float(_OUT), float(LIMIT))
-    is_bar = slack < unit * (bar + LIMIT - 1)
-    kept = keep_from(unit * bar - slack if is_bar else LOWEST, items, scores[: len(linked)])
-    found = kept + find_at_least(
-        rough, int(bar - slack / unit - 1) if is_bar else -LIMIT, items[kept:]
-    )
-    for place in range(kept, found):
-        scores[place] = unit * rough[items[place]]
-    return keep_near_best(items, scores[:found], k, slack)
+    bar = bar_for(own.maxima, k, float(_OUT), float(LIMIT)) - slack
+    found = find_at_least(rough, int(bar - 1) if bar > 1 - LIMIT else -LIMIT, items)
+    for place in range(found):
+        own.scores[place] = rough[items[place]]
+    return keep_near_best(items, own.scores[:found], k, slack)
 
 
 @kernel(fastmath=False)
@@ -110,10 +113,15 @@ def _rank(
             rough[masked[entry]] = _OUT
         linked, added = bonus.indices[entries], bonus.weights[entries]
         unit, error = own.units_and_errors[row, 0], own.units_and_errors[row, 1]
-        count = _shortlist(rough, unit, error, linked, added, ids.shape[1], own)
-
-        for entry in range(len(linked)):
-            own.bonus[np.uint32(linked[entry])] = added[entry]
+        count = 0
+        for place in range(len(rounded.outliers)):
+            own.items[count] = outlier = rounded.outliers[place]
+            count += rough[outlier] != _OUT
+            rough[outlier] = _OUT
+        largest = _add_bonus(rough, unit, linked, added, own.bonus)
+        # A bonus is rounded to a unit, and sums in float32 have errors of their own.
+        slack = (2 * error + 1e-6 * largest) / unit + 2.1 if unit > _SMALLEST_UNIT else np.inf
+        count += _shortlist(rough, slack, ids.shape[1], own.items[count:], own)
         for place in range(count):
             item = own.items[place]
             prefetch_row(

@@ -90,13 +90,15 @@ def available_bytes() -> int:
     return min([psutil.virtual_memory().available, *(int(t) - used for t in texts if t.isdigit())])
 
 
-def require(needed: float, job: str, advice: str, available: int | None = None) -> None:
-    """`available` is for memory other than the CPU's."""
-    free = available_bytes() if available is None else available
+def require(
+    needed: float, job: str, advice: str, available: int | None = None, sharers: int = 1
+) -> None:
+    """`available` is for memory other than the CPU's, which `sharers` processes divide."""
+    free = available_bytes() // sharers if available is None else available
     if needed > free:
         raise UserError(
             f"{job} needs about {needed / 2**30:,.1f} GiB of memory, and "
-            f"{free / 2**30:,.1f} GiB is free. {advice}"
+            f"{free / 2**30:,.1f} GiB is free{' for each' * (sharers > 1)}. {advice}"
         )
     if available is None and (allowed := address_space_limit()):
         import psutil

@@ -25,7 +25,7 @@ groups:
   - keys: [draw_loss_pic]
     use: every run draws its loss in report.html, so leave it out
   - keys: [nproc, world_size, ip, port, offset, group_offset, local_rank]
-    use: one training is one process. Use --threads, or --workers in compare, tune and study
+    use: give train the flag --nproc, or start it with torchrun. compare, tune and study take --workers
   - keys: [loss_type]
     use: the ranking loss is BPR's, so leave it out
   - keys: [config_file_list]

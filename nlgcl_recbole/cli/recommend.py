@@ -29,6 +29,9 @@ def recommend(
     explain: Annotated[
         bool, Option("--explain", help="Add the signal and the user's items behind each row.")
     ] = False,
+    ray: Annotated[
+        str | None, text("Share the users among this Ray cluster.", metavar="ADDRESS")
+    ] = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
     threads: options.Threads = None,
@@ -45,6 +48,7 @@ def recommend(
         deny=typed(deny),
         unknown=unknown,
         explain=explain,
+        ray=ray,
         out=out or "-",
         overwrite=overwrite,
         **options.given(**table),

@@ -1,5 +1,6 @@
 """`nlgcl train`."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,20 @@ import nlgcl_recbole as nl
 from nlgcl_recbole.cli import options
 from nlgcl_recbole.cli.keys import arguments_of
 from nlgcl_recbole.cli.options import text
+from nlgcl_recbole.errors import UserError
+
+
+def _under_torchrun(arguments: dict[str, Any]) -> "nl.Run | None":
+    """Only the first process reads its arguments, and gets a run."""
+    if "nproc" in arguments:
+        raise UserError("torchrun starts the processes: give it --nproc-per-node, not --nproc.")
+    from nlgcl_recbole.workers.launch import torchrun_group
+
+    with torchrun_group() as group:
+        if not group.rank:
+            return nl.train(**arguments, nproc=group)
+        group.follow()
+    return None
 
 
 @options.taking((*options.TABLE, *options.EVENTS))
@@ -34,6 +49,9 @@ def train(
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
     ] = False,
     threads: options.Threads = None,
+    nproc: Annotated[
+        int | None, text("Processes that share the training; --threads is for each.", metavar="N")
+    ] = None,
     device: options.Device = None,
     seed: Annotated[int | None, text("Seeds the split and the training.", metavar="N")] = None,
     min_interactions: Annotated[
@@ -54,7 +72,9 @@ def train(
     Any other setting is --KEY=VALUE or --KEY VALUE, and --config_files A.yaml B.yaml reads
     settings from files. See docs/settings.md.
     """
-    run = nl.train(**arguments_of(context))
+    arguments, is_launched = arguments_of(context), "TORCHELASTIC_RUN_ID" in os.environ
+    if not (run := _under_torchrun(arguments) if is_launched else nl.train(**arguments)):
+        return
     # Only now, so that a bad setting is refused before NumPy is imported.
     from nlgcl_recbole.reports import verdict
 

@@ -14,9 +14,8 @@ from weakref import WeakKeyDictionary, WeakSet
 from nlgcl_recbole.compat.startup import collector_paused, import_recbole
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.models.ease import EASE
-from nlgcl_recbole.models.registry import resolve, spec_of
+from nlgcl_recbole.models.registry import received, resolve
 from nlgcl_recbole.settings.config import RunConfig
-from nlgcl_recbole.settings.model_spec import CODE_KEY
 from nlgcl_recbole.settings.schema import sign_of
 from nlgcl_recbole.store import migrations
 from nlgcl_recbole.store.plan import MACHINE_KEYS
@@ -87,15 +86,11 @@ def run_trial(
 ) -> FitResult | Failure:
     """In a worker. `code` holds the model's class, if that is the user's own."""
     import_recbole()
-    from nlgcl_recbole.models.own_code import unpacked
     from nlgcl_recbole.pipeline.blending import fit_with_blend
     from nlgcl_recbole.pipeline.fit import attempt, fit
 
     try:
-        if code:
-            spec = replace(spec_of(unpacked(code)), checksum=settings[CODE_KEY])
-            settings = {**settings, "model": spec}
-        config = resolve(settings)
+        config = received(settings, code)
         if trained:
             return _tested(trained, config, split)
         _warm_up(config, split)

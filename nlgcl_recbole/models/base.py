@@ -17,10 +17,12 @@ from torch.nn.functional import softplus
 
 from nlgcl_recbole.compat.repairs import repair_config
 from nlgcl_recbole.data.dataset import interactions_of
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.models.backends import backend_name, load_backend, precision_for
 from nlgcl_recbole.models.batch import Batch, distinct
 from nlgcl_recbole.models.registry import spec_of
 from nlgcl_recbole.ops import devices
+from nlgcl_recbole.ops.columns import Columns
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import Propagated
 from nlgcl_recbole.scoring.evaluator import Evaluation
@@ -84,8 +86,9 @@ class GeneralGraphRecommender(GeneralRecommender):
         self.threads, self.seed = config["threads"] or torch.get_num_threads(), config["seed"]
         precision = precision_for(config["precision"], self.backend)
         self.ops = load_backend(self.backend, self.device, self.threads, width, precision)
+        self.ops.columns = columns = Columns(width, current_group())
         self.user_embedding, self.item_embedding = (
-            nn.Embedding.from_pretrained(self.initialise(torch.empty(n, width)), False)
+            nn.Embedding.from_pretrained(columns.own(self.initialise(torch.empty(n, width))), False)
             for n in (self.n_users, self.n_items)
         )
         self._first_rows = [table[1].tolist() for table in self.tables]
@@ -212,7 +215,8 @@ class GeneralGraphRecommender(GeneralRecommender):
 
     def predict(self, interaction: Interaction) -> Tensor:
         users, items = self.vectors()
-        return (users[interaction[self.USER_ID]] * items[interaction[self.ITEM_ID]]).sum(-1)
+        products = users[interaction[self.USER_ID]] * items[interaction[self.ITEM_ID]]
+        return self.ops.columns.total(products.sum(-1))
 
     def full_sort_predict(self, interaction: Interaction) -> Tensor:
         users, items = self.vectors()

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.base import GeneralGraphRecommender, Judge
+from nlgcl_recbole.ops.columns import WHOLE, Columns
 from nlgcl_recbole.scoring.evaluator import Evaluation, hits
 
 # A constant, the log of the layer's length, and the log of the degree.
@@ -36,11 +37,17 @@ class Layers:
     """
 
     def __init__(
-        self, layers: Sequence[Tensor], degree: Tensor, n_users: int, share: float | None = None
+        self,
+        layers: Sequence[Tensor],
+        degree: Tensor,
+        n_users: int,
+        share: float | None = None,
+        columns: Columns = WHOLE,
     ) -> None:
         self.layers, self.degree, self.n_users = layers, degree, n_users
-        self.share = share or 1 / len(layers)
-        lengths = torch.stack([layer.norm(dim=1) for layer in layers], 1).clamp(min=1e-12)
+        self.share, self.columns = share or 1 / len(layers), columns
+        squares = torch.stack([layer.norm(dim=1) for layer in layers], 1).square()
+        lengths = columns.total(squares).sqrt().clamp(min=1e-12)
         degrees = degree.clamp(min=1)[:, None].expand_as(lengths)
         logs = torch.stack([lengths, degrees], 2).log()
         centred = [
@@ -83,7 +90,7 @@ class Shortlists:
             torch.cat([x.index_select(0, i.ravel()).view(*i.shape, -1) @ u for i, u in blocks])
             for x in layers.layers
         ]
-        self.products = torch.stack(by_item_layer, 2)
+        self.products = layers.columns.total(torch.stack(by_item_layer, 2))
         self.features = layers.features[users], layers.features[self.items]
 
     def derivatives(self, mix: Tensor) -> tuple[Tensor, Tensor]:
@@ -128,7 +135,7 @@ def fitted_mix(
     """A mix that starts from `mix` and validates about as well or better, with its evaluation."""
     before = judge(layers.mixed(mix))
     if shortlists := _shortlists(layers, before):
-        proposed = shortlists.improved(mix)
+        proposed = layers.columns.group.first(shortlists.improved(mix).cpu()).to(mix)
         # The shortlists cannot show an item that rises from outside them; a full ranking does.
         for tried in (proposed, mix.lerp(proposed, 0.3)):
             if not tried.isfinite().all():
@@ -203,7 +210,8 @@ class LayerMixRecommender(GeneralGraphRecommender):
         if len(layers) != self.layer_mix.shape[1]:
             name = type(self).__name__
             raise UserError(f"{name}.summands gives {len(layers)} arrays. Set n_summands to that.")
-        return Layers(layers, self.graph.degrees(self.layer_mix), self.n_users, share)
+        degree = self.graph.degrees(self.layer_mix)
+        return Layers(layers, degree, self.n_users, share, self.ops.columns)
 
     def served(self, final: Tensor) -> tuple[Tensor, Tensor]:
         """The users' and the items' vectors, from the mixed `Z`."""

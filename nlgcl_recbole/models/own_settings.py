@@ -14,7 +14,7 @@ from nlgcl_recbole.settings.schema import ExperimentSettings
 PREFIX = "own_"
 # The verbs would take these for themselves.
 _ARGUMENTS = {*ExperimentSettings.model_fields, "data", "out", "models", "name", "auto", "resume"}
-_ARGUMENTS |= {"refit", "with_valid", "config_files", "params_file"}
+_ARGUMENTS |= {"refit", "with_valid", "config_files", "params_file", "nproc"}
 
 
 def subclass_spec(model: type, parent: ModelSpec, taken: Collection[str]) -> ModelSpec:

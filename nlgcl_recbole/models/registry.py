@@ -114,6 +114,16 @@ def resolve(*overrides: Mapping[str, Any]) -> RunConfig:
     return resolve_for(find([DEFAULT, *named][-1]), overrides, others_keys)
 
 
+def received(settings: Mapping[str, Any], code: bytes | None) -> RunConfig:
+    """In another process: from recorded settings, and the packed class if it is the user's own."""
+    if not code:
+        return resolve(settings)
+    from nlgcl_recbole.models.own_code import unpacked
+
+    spec = replace(spec_of(unpacked(code)), checksum=settings[CODE_KEY])
+    return resolve({**settings, "model": spec})
+
+
 def resolve_variant(overrides: Overrides, point: Mapping[str, Any]) -> RunConfig:
     """`point` is a study's or a search's own, so none of its keys counts as ignored."""
     config = resolve(*overrides, point)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from nlgcl_recbole.ops.columns import Columns
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.ranking import Ranker
 
@@ -66,6 +67,11 @@ class AdamStep(NamedTuple):
 
 
 class Ops(Protocol):
+    """Where processes share a training, each passes its own columns of a table and gets those of
+    the result. Scores and losses are those of the whole rows, and the same on every process."""
+
+    columns: Columns
+
     def propagate(
         self,
         graph: Graph,

@@ -3,12 +3,15 @@
 import math
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypedDict
 
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import Conflict
+from nlgcl_recbole.group import Group
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.fit import attempt
+from nlgcl_recbole.pipeline.sharing import together
 from nlgcl_recbole.pipeline.spaces import Point, Range, Space, everyday_space
 from nlgcl_recbole.reports.entries import shown_point
 from nlgcl_recbole.settings.config import RunConfig
@@ -75,6 +78,7 @@ def _patient(config: RunConfig) -> Point:
 def search(
     config: RunConfig,
     split: Split,
+    group: Group,
     say: Callable[[str], None],
     finished: Sequence[Tried],
     keep: Callable[[list[Tried]], None],
@@ -85,13 +89,15 @@ def search(
     """
     trials: list[Tried] = []
     metric, train = config.training.valid_metric, split.learnt_from
-    graph = Graph(train.matrix, train.pair_weights)
+    # Every process must take the same steps, so none may keep a start that the others make anew.
+    graph = Graph(train.matrix, train.pair_weights) if group.size == 1 else None
     sign = sign_of(metric)
 
     def tried(point: Point) -> tuple[Tried, str]:
         epochs = trials[0]["epochs"] if trials else config.training.epochs
         brief = config.changed(**point, show_progress=False, epochs=epochs)
-        if isinstance(result := attempt(brief, split, tests=False, graph=graph), Failure):
+        result = together(group, partial(attempt, tests=False, graph=graph), brief, split)
+        if isinstance(result, Failure):
             return Tried(settings=point, valid=None, epochs=epochs), result.error
         scores = {row["epoch"]: row["valid"] for row in result.history if row["valid"] is not None}
         if not point:

@@ -7,6 +7,7 @@ import torch
 from nlgcl_recbole.data.dataset import InteractionsDataset
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.models.backends import backend_name, precision_for
 from nlgcl_recbole.models.ease import EASE
 from nlgcl_recbole.ops.graph import Graph
@@ -25,6 +26,13 @@ def on_this_machine(config: RunConfig) -> RunConfig:
         "cuda" if run.use_gpu and run.gpu_id and torch.cuda.is_available() else "cpu"
     )
     device = torch.device(f"cuda:{run.gpu_id or 0}" if name == "cuda" else name)
+    if device.type == "cuda" and (group := current_group()).size > 1:
+        if (n_gpus := torch.cuda.device_count()) < group.local_size:
+            raise UserError(
+                f"Each of a machine's {group.local_size} processes needs a GPU of its own, and "
+                f"torch finds {n_gpus}. Start fewer, or add --device cpu."
+            )
+        device = torch.device("cuda", group.local_rank)
     if (device.index or 0) >= (available := getattr(torch, device.type).device_count()):
         raise UserError(
             f"There is no device {device}: torch finds {available} of that kind. "

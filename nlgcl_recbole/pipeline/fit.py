@@ -20,6 +20,7 @@ from nlgcl_recbole.scoring.scorer import Scorer, TrainingPairs, VectorScorer
 from nlgcl_recbole.settings.config import RunConfig
 from nlgcl_recbole.store.result import Arrays, Failure, FitResult, Metrics
 from nlgcl_recbole.training.base import BaseTrainer, Validator
+from nlgcl_recbole.training.checkpoints import gathered
 from nlgcl_recbole.training.isolation import isolated
 from nlgcl_recbole.workers.processes import own_gpu
 
@@ -30,7 +31,7 @@ Watch = Callable[[BaseTrainer], Callable[[], None] | None]
 
 
 def weights_of(trainer: BaseTrainer) -> Arrays:
-    return {name: weight.cpu().numpy() for name, weight in trainer.model.state_dict().items()}
+    return gathered(trainer, trainer.model.state_dict())
 
 
 def scorer_of(trainer: BaseTrainer, split: Split, folds_in: bool = True) -> Scorer:

@@ -14,12 +14,14 @@ from nlgcl_recbole.data.growth import recoded
 from nlgcl_recbole.data.loading import table_settings
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.group import Group, current_group
 from nlgcl_recbole.models.registry import resolve
 from nlgcl_recbole.pipeline.blending import served
-from nlgcl_recbole.pipeline.checkpointing import checkpointing
+from nlgcl_recbole.pipeline.checkpointing import Store, checkpointing
 from nlgcl_recbole.pipeline.factory import on_this_machine
-from nlgcl_recbole.pipeline.fit import fit, scorer_of, weights_of
+from nlgcl_recbole.pipeline.fit import fit
 from nlgcl_recbole.pipeline.prepare import Prepared, counted, prepare
+from nlgcl_recbole.pipeline.sharing import require_shareable, together
 from nlgcl_recbole.scoring.past import Past
 from nlgcl_recbole.scoring.scorer import VectorScorer
 from nlgcl_recbole.serving.run import Run, load
@@ -30,7 +32,6 @@ from nlgcl_recbole.store.run_folder import Progress, RunFolder
 from nlgcl_recbole.store.saved_model import RuledOut, SavedModel
 from nlgcl_recbole.training.isolation import isolated
 from nlgcl_recbole.training.memory import require_room
-from nlgcl_recbole.training.trainer import Trainer
 
 _SHOWN = {"train_batch_size": "batch", "learning_rate": "rate", "n_layers": "layers"}
 _RESULT_KEYS: tuple[str, ...]
@@ -44,11 +45,14 @@ def run(
     folder: RunFolder | None,
     earlier: Progress | None,
     started: float,
+    group: Group,
     **stages: bool | None,
 ) -> Run:
     """`earlier` is what a resumed run had stored. `stages` are `auto`, `refit` and `with_valid`."""
     begun = earlier.plan if earlier else None
-    config = on_this_machine(_as_begun(config, begun) if begun else config)
+    config = _as_begun(config, begun, group) if begun else config
+    config = on_this_machine(config.changed(threads=config.run.threads or group.threads))
+    require_shareable(group, config)
 
     began = time.perf_counter()
     # A run of release 0.2 may have to go on with the pairs that its stored model holds.
@@ -56,18 +60,18 @@ def run(
     data = prepare(source, config, begun, folder.read_model() if folder and needs_model else None)
     seconds = {"load": time.perf_counter() - began}
     config = data.config.settled(data.split.train.statistics)
-    plan = _plan(config, source, data, stages, begun)
+    plan = _plan(config, source, data, stages, begun, group)
     _say(config, f"Split{' in time' * data.split.is_future}: {counted(data.split.sizes)}")
     if plan.with_valid and not len(data.split.valid):
         raise UserError("--with_valid needs validation pairs, and this split has none.")
     if plan.fits_twice:
-        require_room(config, data.split.train.matrix.shape, data.summary["pairs"])
+        together(group, _require_room, config, data.split.train.matrix.shape, data.summary["pairs"])
 
     if plan.auto and "chosen" not in plan.auto:
         began = time.perf_counter()
-        config, plan = _search(config, data.split, plan, folder)
+        config, plan = _search(config, data.split, plan, folder, group)
         seconds["search"] = time.perf_counter() - began
-    _say(config, _headline(config))
+    _say(config, _headline(config, group))
     if config.given.get("precision") == "bfloat16" != config.run.precision:
         console.print("This CPU or back end has no bfloat16 products, so they are in float32.")
     if folder and earlier and earlier.is_finished:
@@ -75,7 +79,7 @@ def run(
         return load(folder.path)
 
     progress = (earlier or Progress(plan))._replace(plan=plan)
-    fits, model, tested_model = _fit_once_or_twice(config, data, progress, folder)
+    fits, model, tested_model = _fit_once_or_twice(config, data, progress, folder, group)
     seconds["train"] = sum(result.train_seconds for result in fits)
     seconds["evaluate"] = sum(result.test_seconds for result in fits)
     seconds["blend"] = sum(result.blend_seconds for result in fits)
@@ -92,6 +96,7 @@ def run(
         "data": data.summary,
         "seconds": seconds | {"total": time.perf_counter() - started},
         "peak_mib": memory.peak_mib(),
+        **({"peaks_mib": group.run(_peaks, _peaks)} if group.size > 1 else {}),
         "config": plan.config,
         "plan": {key: value for key, value in vars(plan).items() if key != "config"},
     }
@@ -102,12 +107,20 @@ def run(
     return Run(model, result, folder.path if folder else None, config.run.threads, tested_model)
 
 
+def _require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:
+    require_room(on_this_machine(config), shape, pairs)
+
+
+def _peaks() -> list[float]:
+    return current_group().each(memory.peak_mib())
+
+
 def _say(config: RunConfig, line: str) -> None:
     if config.run.show_progress:
         console.print(line)
 
 
-def _headline(config: RunConfig) -> str:
+def _headline(config: RunConfig, group: Group) -> str:
     run, keys = config.run, config.spec.keys
     values = {key: value for key, value in config.recorded().items() if key in keys}
     names = _SHOWN | {key: "temperature" for key in values if "temp" in key}
@@ -115,12 +128,12 @@ def _headline(config: RunConfig) -> str:
     return (
         f"{run.model}, preset {run.preset}: {shown or 'no steps'}; "
         f"{run.backend or 'torch'} on {run.device}, {run.threads} threads"
-        + ", products in bfloat16"
-        * (run.precision == "bfloat16")
+        + f" in each of {group.size} processes" * (group.size > 1)
+        + ", products in bfloat16" * (run.precision == "bfloat16")
     )
 
 
-def _as_begun(config: RunConfig, plan: Plan) -> RunConfig:
+def _as_begun(config: RunConfig, plan: Plan, group: Group) -> RunConfig:
     """The run's training settings, where none is given now: defaults change between releases."""
     if plan.config["model"] != config.run.model:
         return config
@@ -132,7 +145,8 @@ def _as_begun(config: RunConfig, plan: Plan) -> RunConfig:
         *vars(config.model),
     } - config.given.keys()
     kept = {key: value for key, value in plan.config.items() if key in keys}
-    return config.changed(**kept, threads=config.run.threads or plan.config["threads"])
+    threads = plan.config["threads"] if plan.nproc == group.size else None
+    return config.changed(**kept, threads=config.run.threads or threads)
 
 
 def _plan(
@@ -141,6 +155,7 @@ def _plan(
     data: Prepared,
     stages: dict[str, bool | None],
     begun: Plan | None,
+    group: Group,
 ) -> Plan:
     plan = Plan(
         config.recorded() | table_settings(config.data).model_dump(),
@@ -154,6 +169,7 @@ def _plan(
         if stages["refit"] is None
         else stages["refit"],
         with_valid=bool(stages["with_valid"]),
+        nproc=group.size,
         auto=begun.auto if begun else {"trials": []} if stages["auto"] else None,
     )
     if begun:
@@ -162,7 +178,7 @@ def _plan(
 
 
 def _search(
-    config: RunConfig, split: Split, plan: Plan, folder: RunFolder | None
+    config: RunConfig, split: Split, plan: Plan, folder: RunFolder | None, group: Group
 ) -> tuple[RunConfig, Plan]:
     from nlgcl_recbole.pipeline.auto import Tried, search
 
@@ -171,31 +187,45 @@ def _search(
             folder.write_progress(Progress(replace(plan, auto={"trials": trials})))
 
     assert plan.auto
-    chosen, trials = search(config, split, partial(_say, config), plan.auto["trials"], keep)
+    chosen, trials = search(config, split, group, partial(_say, config), plan.auto["trials"], keep)
     # They count as given, so that a resumed run needs no second search.
     changes: dict[str, Any] = {key: {**getattr(plan, key), **chosen} for key in ("config", "given")}
     auto = {"chosen": chosen, "trials": trials}
     return config.changed(**chosen), replace(plan, **changes, auto=auto)
 
 
+def _served_fit(
+    config: RunConfig,
+    split: Split,
+    first: FitResult | None,
+    refits: bool,
+    store: Store | None = None,
+) -> FitResult:
+    """What every process does. A second training takes what validation chose in the `first`."""
+    watch = partial(checkpointing, store, split, config.run.show_progress)
+    config = on_this_machine(config)
+    result = fit(config, split, serves=True, fitted=first.fitted if first else {}, watch=watch)
+    with isolated(config):
+        return served(result, config, split, first.blend if first else None, refits)
+
+
 def _fit_and_serve(
-    config: RunConfig, split: Split, data: Prepared, at: Progress, folder: RunFolder | None
+    config: RunConfig,
+    split: Split,
+    data: Prepared,
+    at: Progress,
+    folder: RunFolder | None,
+    group: Group,
 ) -> tuple[FitResult, SavedModel]:
-    """A second training takes what validation chose from the first, which `at` holds."""
     ids, first = (split.train.user_ids, split.train.item_ids), at.held_out
     ruled_out = RuledOut.of(data.filtered, *ids)
 
-    def saved(scorer: VectorScorer | None, weights: Arrays, past: Past | None) -> SavedModel:
+    def saved(scorer: VectorScorer | None, weights: Arrays, past: Past | None = None) -> SavedModel:
         past = past or Past.of_pairs(split.train.matrix)
         return SavedModel(*ids, scorer, split.pairs, ruled_out, weights, at.plan.config, past)
 
-    def so_far(trainer: Trainer) -> SavedModel:
-        return saved(scorer_of(trainer, split).portable(), weights_of(trainer), None)
-
-    watch = partial(checkpointing, folder, at, so_far, config.run.show_progress) if folder else None
-    result = fit(config, split, serves=True, fitted=first.fitted if first else {}, watch=watch)
-    with isolated(config):
-        result = served(result, config, split, first.blend if first else None, at.plan.refit)
+    store = Store(folder, at, saved) if folder else None
+    result = together(group, _served_fit, config, split, first, at.plan.refit, store=store)
     model = saved(result.scorer, result.weights, result.past)
     if (first or not at.plan.fits_twice) and (events := data.split.events):
         model = replace(model, events=recoded(events, *ids))
@@ -207,6 +237,7 @@ def _fit_once_or_twice(
     data: Prepared,
     progress: Progress,
     folder: RunFolder | None,
+    group: Group,
 ) -> tuple[list[FitResult], SavedModel, SavedModel | None]:
     """The held-out training; then any second one, with the epochs that validation chose.
 
@@ -216,7 +247,7 @@ def _fit_once_or_twice(
     if progress.held_out:
         first = replace(progress.held_out, train_seconds=0.0, test_seconds=0.0, blend_seconds=0.0)
     else:
-        first, model = _fit_and_serve(config, data.split, data, progress, folder)
+        first, model = _fit_and_serve(config, data.split, data, progress, folder, group)
         if not plan.fits_twice:
             return [first], model, None
         if folder and config.spec.is_ours:
@@ -237,5 +268,5 @@ def _fit_once_or_twice(
     epochs = first.epochs if data.split.is_future else first.best_epoch
     _say(config, f"Refitting on {len(more.train):,} pairs for {epochs} epochs")
     config = config.changed(epochs=epochs, train_batch_size=size)
-    second, model = _fit_and_serve(config, more, data, progress, folder)
+    second, model = _fit_and_serve(config, more, data, progress, folder, group)
     return [first, second], model, tested

@@ -1,12 +1,13 @@
 """`train`: check the request, claim the folder, and only then import what is heavy."""
 
 import time
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from nlgcl_recbole.compat.startup import collector_paused, import_recbole
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.group import ALONE, Group
 from nlgcl_recbole.models.registry import require_again, resolve
 from nlgcl_recbole.pipeline import preflight
 from nlgcl_recbole.settings import arguments
@@ -26,6 +27,7 @@ def train(
     with_valid: bool = False,
     auto: bool = False,
     overwrite: bool = False,
+    nproc: int | Group = 1,
     **settings: Any,
 ) -> "Run":
     """Train, evaluate and, with `out`, save a run.
@@ -34,7 +36,8 @@ def train(
     `dataset="yelp"` names a set instead. With neither, it is ML-100K. `auto` first makes a short
     search on the validation pairs. `refit` ends by training on all pairs, and is the default for
     an own table with no split named; `with_valid` by training on all but the test pairs, and
-    testing again. `model` is a name, a subclass of one of our models, or `FILE.py:CLASS`.
+    testing again. `model` is a name, a subclass of one of our models, or `FILE.py:CLASS`. `nproc`
+    processes of this machine share the training: see `docs/many-processes.md`.
     Other keywords are settings: see `docs/own-data.md` and `docs/settings.md`.
     """
     started = time.perf_counter()
@@ -43,6 +46,7 @@ def train(
     refit = None if refit is None else arguments.flag("refit", refit)
     with_valid = arguments.flag("with_valid", with_valid)
     auto = arguments.flag("auto", auto)
+    nproc = nproc if isinstance(nproc, Group) else arguments.count("nproc", nproc)
     if resume and (out is None or overwrite):
         raise UserError("--resume needs the --out of the run, and excludes --overwrite.")
     if refit and with_valid:
@@ -88,4 +92,16 @@ def train(
                 from nlgcl_recbole.pipeline.run import run
 
             stages = {"auto": auto, "refit": refit, "with_valid": with_valid}
-            return run(source, config, folder, earlier, started, **stages)
+            with _group(nproc) as group:
+                return run(source, config, folder, earlier, started, group, **stages)
+
+
+def _group(nproc: int | Group) -> AbstractContextManager[Group]:
+    """Under torchrun, the command has joined its group already."""
+    if isinstance(nproc, Group):
+        return nullcontext(nproc)
+    if nproc == 1:
+        return nullcontext(ALONE)
+    from nlgcl_recbole.workers.launch import local_group
+
+    return local_group(nproc)

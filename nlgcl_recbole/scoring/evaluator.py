@@ -9,6 +9,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.compat.repairs import restore_numpy_aliases
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.ops.numba.topk import mark_hits
 from nlgcl_recbole.scoring.metrics import BY_USER, OVERALL, Exposure, Hits
 from nlgcl_recbole.scoring.scorer import Scorer
@@ -90,15 +91,23 @@ class Evaluator:
             scorer = scorer.knowing(by_code.tocsr() @ self.known)
         ranked, is_done = self._reused(reuse)
         # The earlier evaluation knew less of a user with no training pair.
-        if len(rows := np.flatnonzero(~(is_done & is_trained))):
-            ranked[rows] = scorer.top_k(self.users[rows], self.masked, self.k, rows=rows)[0]
+        self._rank(scorer, np.flatnonzero(~(is_done & is_trained)), ranked)
         per_user = self._per_user(ranked[:, : max(self.topk)])
         metrics = {name: values.mean() for name, values in per_user.items()}
         metrics |= self._overall(ranked[:, : max(self.topk)], scorer)
-        metrics = {name: float(value) for name, value in metrics.items()}
+        metrics = current_group().first({name: float(value) for name, value in metrics.items()})
         return Evaluation(
             metrics, per_user, self.users, self.target, self.masked, ranked, self.topk
         )
+
+    def _rank(self, scorer: Scorer, rows: np.ndarray, ranked: np.ndarray) -> None:
+        """Fills those rows. The processes of a group take them in turn."""
+        group = current_group()
+        lists = ranked[own := rows[group.rank :: group.size]]
+        if len(own):
+            lists[:] = scorer.top_k(self.users[own], self.masked, self.k, rows=own)[0]
+        for rank in range(group.size):
+            ranked[rows[rank :: group.size]] = group.value_of(rank, lists)
 
     def _reused(self, deeper: Evaluation | None) -> tuple[np.ndarray, np.ndarray]:
         """What is left of the deeper lists under our mask; and the users for whom it is enough."""

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from nlgcl_recbole.data.pairs import binary_matrix
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.ops.numba import links, neighbours
 from nlgcl_recbole.ops.numba.ordering import unit
 from nlgcl_recbole.ops.numba.runtime import Workers
@@ -38,7 +39,8 @@ def by_cooccurrence(past: Past, threads: int) -> Neighbours:
     pairs, counts, freshness = past.pairs, past.popularity.clip(min=1), past.freshness
     weights = _by_user(pairs, -1).repeat(np.diff(pairs.indptr)) * freshness
     lately = 1 + np.bincount(pairs.indices, freshness, len(counts)) if past.is_timed else counts
-    items, sums = neighbours.cooccurrence(pairs, weights, lately**-0.5, N_LINKS, Workers(threads))
+    workers = Workers(threads, current_group())
+    items, sums = neighbours.cooccurrence(pairs, weights, lately**-0.5, N_LINKS, workers)
     return items, sums / np.sqrt(counts, dtype=np.float32)[:, None]
 
 
@@ -65,14 +67,16 @@ def _clusters(directions: np.ndarray, threads: int) -> Iterator[tuple[np.ndarray
 def by_cosine(vectors: np.ndarray, power: int, threads: int) -> Neighbours:
     directions, has_vector = unit(vectors), np.count_nonzero(vectors, 1) > 0
     items, cosines = (np.zeros((len(vectors), N_LINKS), kind) for kind in (np.int32, np.float32))
-    searched = np.union1d(0, np.flatnonzero(has_vector))
-    for group in _clusters(directions[searched], threads):
-        members, pool = (searched[places] for places in group)
+    searched, group = np.union1d(0, np.flatnonzero(has_vector)), current_group()
+    for cluster in _clusters(directions[searched], threads):
+        members, pool = (searched[places] for places in cluster)
+        members = members[members % group.size == group.rank]
         _, *places = np.intersect1d(members, pool, True, return_indices=True)
         itself = binary_matrix(places[0], places[1], (len(members), len(pool)))
         ranker = Ranker(directions[pool], has_vector[pool], threads)
         found = ranker.top_k(directions[members], itself, np.arange(len(members)), N_LINKS)
         items[members], cosines[members] = pool[found[0]], found[1]
+    group.add_up(items, cosines)
     return items, cosines.clip(min=0) ** power
 
 
@@ -98,6 +102,7 @@ def by_ridge(past: Past, threads: int) -> Neighbours:
     if len(penalty) <= _EXACT_RIDGE_ITEMS:
         inverse = inverse_gram(pairs, scale, penalty, workers)
         return neighbours.ridge_weights(inverse, N_LINKS, workers)
+    workers = Workers(threads, current_group())
     weights, roots = scale.repeat(np.diff(pairs.indptr)), np.sqrt(past.popularity, dtype=np.float32)
     items, gram = neighbours.cooccurrence(
         pairs, weights, 1 / roots.clip(min=1), 2 * N_LINKS, workers

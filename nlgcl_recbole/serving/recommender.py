@@ -1,7 +1,7 @@
 """Top-k lists for trained users, for users known by their history, and for strangers."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -14,11 +14,10 @@ from nlgcl_recbole.data.id_map import IdMap, pairs_by_id
 from nlgcl_recbole.data.pairs import binary_matrix
 from nlgcl_recbole.data.readers.columns import listing
 from nlgcl_recbole.errors import UserError
-from nlgcl_recbole.scoring.explain import explain
-from nlgcl_recbole.scoring.scorer import only_items, rows_of
 from nlgcl_recbole.serving.known import learnt_rows
 from nlgcl_recbole.serving.lists import Lists, blocks
 from nlgcl_recbole.serving.neighbours import Neighbours
+from nlgcl_recbole.serving.request import Request, on_cluster
 from nlgcl_recbole.store.saved_model import SavedModel
 
 
@@ -118,19 +117,13 @@ class Recommender:
         threads: int | None,
         candidates: Candidates | None,
         explains: bool,
+        ray: str | None = None,
     ) -> Iterator[Lists]:
         if (names := users) is None:
             table = candidates or history
             names = table.users.ids if table else self._everyone(unknown)
         scorer, mask = self.scorer, self.masks[exclude]
         codes, k = self.users.rows(names), min(k, len(self.model.items))
-        top_k = partial(scorer.top_k, k=k, allowed=allowed, threads=threads)
-        is_plain = not (history or candidates or explains)
-        if is_plain and unknown == "error" and scorer.has_user[codes].all():
-            for block in blocks(len(codes), k):
-                yield Lists(names[block], *top_k(codes[block], mask))
-            return
-
         recent = seen = None
         if history:
             rows = history.users.rows(names)
@@ -148,24 +141,14 @@ class Recommender:
         if candidates:
             # A large `k` asks for all of them, and should not cost a row as wide as the catalogue.
             k = min(k, max(1, np.diff(candidates.items.indptr).max()))
-        for block in blocks(len(codes), k):
-            own, added, sources = codes[block], rows_of(recent, block), None
-            masked = mask[own] if seen is None else mask[own] + seen[block]
-            masked.sort_indices()
-            if candidates:
-                listed = candidates.items[candidates.users.rows(names[block])] > masked
-                listed = only_items(listed, self.has_item if allowed is None else allowed)
-                items, scores = scorer.top_k_among(own, listed, k, added, threads)
-            else:
-                items, scores = top_k(own, masked, rows=np.arange(len(own)), recent=added)
-            if unknown == "popular":
-                is_folded = ~scorer.trained.has_user[own]
-                if added is not None:
-                    is_folded |= (added > scorer.basis[own]) @ self.has_item
-                kinds = [is_stranger[block], is_folded]
-                sources = np.select(kinds, ["popular", "history"], "model").tolist()
-            reasons = explain(scorer, own, items, added, threads) if explains else None
-            yield Lists(names[block], items, scores, sources, reasons)
+        listed = candidates.items[candidates.users.rows(names)] if candidates else None
+        request = Request(
+            scorer, mask, codes, k, allowed, threads, recent, seen, listed, unknown, explains
+        )
+        parts = list(blocks(len(codes), k))
+        answers = on_cluster(ray, request, parts) if ray else map(request.lists, parts)
+        for block, lists in zip(parts, answers, strict=True):
+            yield lists._replace(owners=names[block])
 
     def _everyone(self, unknown: str) -> Sequence[str]:
         """Nobody asked for a stranger by name, so one of them does not stop the rest."""

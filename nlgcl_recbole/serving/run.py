@@ -37,6 +37,7 @@ from nlgcl_recbole.serving.scores import score_ids, score_pairs
 from nlgcl_recbole.settings import arguments
 from nlgcl_recbole.store.run_folder import RunFolder
 from nlgcl_recbole.store.saved_model import SavedModel
+from nlgcl_recbole.workers.cluster import require_ray
 
 
 class Run:
@@ -98,6 +99,7 @@ class Run:
         deny: Ids | None = None,
         unknown: str = "error",
         explain: bool = False,
+        ray: str | None = None,
         out: str | Path | None = None,
         overwrite: bool = False,
         threads: int | None = None,
@@ -108,11 +110,14 @@ class Run:
         `users` defaults to those of `candidates`, or else of `history`, or else to all. `explain`
         adds `signal` and `because_1` to `because_3`. With `out`, the rows are streamed to that
         file (`"-"` is standard output) and nothing is returned. `options` say how to read the
-        tables and files of ids, as in `train`.
+        tables and files of ids, as in `train`. `ray` is the address of a cluster that shares the
+        users, with `threads` for each worker.
         """
         k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
         exclude, explain = self._exclude(exclude), arguments.flag("explain", explain)
         arguments.choice("unknown", unknown, "error", "popular")
+        if ray is not None:
+            require_ray()
         output = None if out is None else Output("out", out, RECOMMENDATIONS, overwrite)
         inputs = Inputs(self.model.config, options, history is not None, candidates is not None)
         recommender, recent, listed = self.recommender, None, None
@@ -123,7 +128,7 @@ class Run:
         known = [table.users for table in (recommender, recent, listed) if table]
         names, allowed = inputs.ids(users, "users", *known), self._allowed(inputs, allow, deny)
         blocks = recommender.recommend(
-            names, k, exclude, recent, allowed, unknown, threads, listed, explain
+            names, k, exclude, recent, allowed, unknown, threads, listed, explain, ray
         )
         return _deliver(blocks, RECOMMENDED, recommender.items, output, inputs)
 

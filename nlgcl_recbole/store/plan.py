@@ -40,6 +40,7 @@ class Plan:
     from_frame: bool = False
     refit: bool = False
     with_valid: bool = False
+    nproc: int = 1
     # The `trials` of `--auto` and, once its search has ended, the settings `chosen`.
     auto: Mapping[str, Any] | None = None
 
@@ -57,10 +58,11 @@ class Plan:
 
     def refuse_changes(self, now: "Plan") -> None:
         old, new = self._compared(), now._compared()
+        free = FREE_TO_CHANGE | _MAY_DIFFER | ({"threads"} if self.nproc != now.nproc else set())
         changes = [
             f"{key} was {old.get(key)!r} and is now {new.get(key)!r}"
             for key in old | new
-            if key not in FREE_TO_CHANGE | _MAY_DIFFER and not _same(old.get(key), new.get(key))
+            if key not in free and not _same(old.get(key), new.get(key))
         ]
         if self.data != now.data:
             changes.insert(0, f"the data has changed ({now.path or 'its pairs or their split'})")

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 from torch import Tensor
 
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.ops.interface import Ops
 from nlgcl_recbole.scoring.evaluator import Evaluator
 from nlgcl_recbole.scoring.protocol import Question
@@ -80,7 +81,8 @@ class BaseTrainer(ABC):
 
     @property
     def is_out_of_time(self) -> bool:
-        return self.elapsed >= (self.settings.time_limit or np.inf)
+        limit = self.settings.time_limit
+        return bool(limit and current_group().first(self.elapsed >= limit))
 
     def result(self) -> FitResult:
         buffers = getattr(self.model, "fitted_buffers", ())

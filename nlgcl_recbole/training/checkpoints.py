@@ -1,12 +1,14 @@
 """A trainer's state between two epochs, as named arrays and plain data."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 
 from nlgcl_recbole.store.result import Arrays
 from nlgcl_recbole.store.run_folder import TrainerState
+from nlgcl_recbole.training.base import BaseTrainer
 from nlgcl_recbole.training.trainer import Trainer
 
 
@@ -33,11 +35,45 @@ def _restore_random(device: torch.device, arrays: Arrays) -> None:
         torch.set_rng_state(torch.from_numpy(arrays["random_on_cpu"]))
 
 
+def _is_shared(name: str, array: torch.Tensor | np.ndarray) -> bool:
+    """Where processes share a model, its only weights are the two tables."""
+    return name.endswith("_embedding.weight") or (
+        name.startswith(("average/", "optimiser/")) and array.ndim == 2
+    )
+
+
+def gathered(trainer: BaseTrainer, tensors: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
+    """With all processes' columns, which only the first one gets."""
+    return {
+        name: (trainer.ops.columns.whole(x, only_first=True) if _is_shared(name, x) else x)
+        .cpu()
+        .numpy()
+        for name, x in tensors.items()
+    }
+
+
+def _scattered(trainer: Trainer, saved: TrainerState | None) -> TrainerState:
+    """Each process's own columns of what the first one has read."""
+    columns = trainer.ops.columns
+
+    def cut(share: slice) -> TrainerState | None:
+        if not (saved and columns.is_split):
+            return saved
+        arrays = saved.arrays.items()
+        own = {k: x[:, share].copy() if _is_shared(k, x) else x for k, x in arrays}
+        return saved._replace(arrays=own)
+
+    for rank, share in enumerate(columns.shares):
+        if (state := columns.group.first(cut(share))) and rank == columns.group.rank:
+            kept = state
+    return kept
+
+
 def capture(trainer: Trainer) -> TrainerState:
     tensors = _tensors(trainer) | _random_states(trainer.model.device)
     for index, state in trainer.optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{k}": v for k, v in state.items() if v is not None}
-    arrays = {name: tensor.cpu().numpy() for name, tensor in tensors.items()}
+    arrays = gathered(trainer, tensors)
     metadata = {
         "history": trainer.history,
         "best": [trainer.stopping.best_score, trainer.stopping.best_epoch],
@@ -47,8 +83,9 @@ def capture(trainer: Trainer) -> TrainerState:
     return TrainerState(arrays | {"step_times": np.array(trainer.step_times)}, metadata)
 
 
-def restore(trainer: Trainer, saved: TrainerState) -> None:
-    arrays, metadata = saved
+def restore(trainer: Trainer, saved: TrainerState | None) -> None:
+    """Only the first process has what was `saved`."""
+    arrays, metadata = _scattered(trainer, saved)
     for name, tensor in _tensors(trainer).items():
         tensor.copy_(torch.from_numpy(arrays[name]))
     state: dict[int, dict[str, torch.Tensor]] = defaultdict(dict)

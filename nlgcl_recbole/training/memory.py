@@ -3,6 +3,8 @@
 import torch
 
 from nlgcl_recbole import memory
+from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.ops.torch.backend import tile_entries
 from nlgcl_recbole.settings.config import RunConfig
 
@@ -10,13 +12,18 @@ from nlgcl_recbole.settings.config import RunConfig
 _TILES = 2
 
 
-def training_bytes(config: RunConfig, users: int, items: int, pairs: int) -> float:
-    """Beyond the libraries and the loaded data. `docs/own-data.md` checks it against runs."""
+def training_bytes(
+    config: RunConfig, users: int, items: int, pairs: int, processes: int = 1
+) -> float:
+    """Of each process, beyond its libraries and data. `docs/own-data.md` checks it against runs."""
     width, arrays, bytes_a_pair, draws = config.spec.load().step_memory(config.model)
     settings, threads = config.training, config.run.threads or 1
     portable = config.run.backend != "numba"
     # Weights, two moments, the average and the best; then each layer with its gradients.
     tables = (9 + arrays) * (1.5 if portable else 1)
+    if processes > 1:
+        # The first process gathers five whole tables for a checkpoint, in place of the layers.
+        tables = max(tables / processes + 1, 5 / processes + 5)
     batch = min(settings.train_batch_size, pairs * settings.train_neg_sample_args.sample_num)
     candidates, anchors = draws or (0, 1)
     runs = min(batch, max(users, items)) / anchors + threads
@@ -40,11 +47,21 @@ def _free_on_gpu(device: torch.device) -> int:
 
 def require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:
     """A model that is not ours has no estimate."""
-    if config.spec.is_ours:
-        device, (users, items) = torch.device(config.run.device or "cpu"), shape
+    if not config.spec.is_ours:
+        return
+    (users, items), group, refusal = shape, current_group(), ""
+    device = torch.device(config.run.device or "cpu")
+    each = f", in each of {group.size} processes," * (group.size > 1)
+    try:
         memory.require(
-            training_bytes(config, users, items, pairs),
-            f"Training on {users:,} users, {items:,} items and {pairs:,} pairs",
+            training_bytes(config, users, items, pairs, group.size),
+            f"Training on {users:,} users, {items:,} items and {pairs:,} pairs{each}",
             "Lower embedding_size or n_layers, or drop rare users and items with min_interactions.",
             _free_on_gpu(device) if device.type == "cuda" else None,
+            group.local_size,
         )
+    except UserError as error:
+        refusal = str(error)
+    # All refuse together, and none allocates before the others have looked.
+    if refusals := [*filter(None, group.each(refusal))]:
+        raise UserError(refusals[0])

@@ -1,10 +1,13 @@
 """Updating the weights, and their running average."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import nn
+from torch.nn.utils import clip_grad_norm_
 
 from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops.interface import AdamStep
@@ -47,6 +50,17 @@ def build_optimiser(model: GeneralGraphRecommender, settings: TrainingSettings) 
         return Adam(model, settings)
     learner = getattr(torch.optim, _TORCH_LEARNERS[settings.learner])
     return learner(model.parameters(), settings.learning_rate, weight_decay=settings.weight_decay)
+
+
+def clip_gradients(model: GeneralGraphRecommender, max_norm: float, **options: Any) -> None:
+    weights, columns = list(model.parameters()), model.ops.columns
+    if columns.is_split:
+        # The other processes' norms count too, as the gradient of a weight that nothing uses.
+        norms = columns.group.each(float(clip_grad_norm_(weights, math.inf, **options)))
+        del norms[columns.group.rank]
+        weights.append(others := nn.Parameter(weights[0].new_zeros(len(norms))))
+        others.grad = others.new_tensor(norms)
+    clip_grad_norm_(weights, max_norm, **options)
 
 
 class WeightAverage:

@@ -21,7 +21,7 @@ from nlgcl_recbole.training.base import BaseTrainer, Validator
 from nlgcl_recbole.training.fold_in import fold_in_table
 from nlgcl_recbole.training.initialisation import add_smooth_start
 from nlgcl_recbole.training.isolation import torch_threads
-from nlgcl_recbole.training.optimiser import WeightAverage, build_optimiser
+from nlgcl_recbole.training.optimiser import WeightAverage, build_optimiser, clip_gradients
 from nlgcl_recbole.training.progress import TrainingProgress
 from nlgcl_recbole.training.replay import Replay, backward
 from nlgcl_recbole.training.sampler import Batches
@@ -50,8 +50,8 @@ class Trainer(BaseTrainer):
         self.guard = DivergenceGuard(settings.learning_rate, model.loss_settings)
         self.best = self.weights()
         is_nvidia = model.device.type == "cuda" and torch.version.cuda
-        is_replayed = is_nvidia and model.backend != "recbole_gnn" and model.can_replay
-        self._backward = Replay() if is_replayed else backward
+        can_record = is_nvidia and model.backend != "recbole_gnn" and not self.ops.columns.is_split
+        self._backward = Replay() if can_record and model.can_replay else backward
 
     @torch.no_grad()
     def scorer(self, folds_in: bool = False) -> VectorScorer:
@@ -61,14 +61,16 @@ class Trainer(BaseTrainer):
             passed = model.passed_to_users()
             self.ops.release()
             table = fold_in_table(self.ops, model.plain_graph(), users, passed)
-        return self._vector_scorer(users, items, table)
+        whole = self.ops.columns.whole
+        return self._vector_scorer(whole(users), whole(items), table)
 
     def validator(self, valid: sp.csr_array, repeats: bool = False) -> Validator:
         model, metric = self.model, self.settings.valid_metric.lower()
         evaluator = self._valid_evaluator(valid, repeats, model.validation_depth)
+        whole = self.ops.columns.whole
 
         def judge(users: Tensor, items: Tensor) -> Evaluation:
-            return evaluator.evaluate(self._vector_scorer(users, items))
+            return evaluator.evaluate(self._vector_scorer(whole(users), whole(items)))
 
         @torch.no_grad()
         def validate() -> float:
@@ -123,7 +125,7 @@ class Trainer(BaseTrainer):
         model, clipping = self.model, self.settings.clip_grad_norm
         parts = self._backward(model, interaction)
         if clipping:
-            torch.nn.utils.clip_grad_norm_(model.parameters(), **clipping.model_dump())
+            clip_gradients(model, **clipping.model_dump())
         self.optimiser.step()
         model.zero_grad()
         self.average.update()

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
+from threading import Lock
 from typing import Any
 
 from nlgcl_recbole.errors import UserError
@@ -27,6 +28,7 @@ class Cluster(Pool):
         import ray
 
         self._shared: dict[str, Any] = {}
+        self._lock = Lock()
         self._running: set[Any] = set()
         self._is_ours = not ray.is_initialized()
         try:
@@ -51,8 +53,9 @@ class Cluster(Pool):
     def _run(self, task: Task, shared: Shared) -> Any:
         import ray
 
-        if shared.key not in self._shared:
-            self._shared[shared.key] = ray.put(shared.packed)
+        with self._lock:
+            if shared.key not in self._shared:
+                self._shared[shared.key] = ray.put(shared.packed)
         running = self._remote[bool(task.group)].remote(task, shared.key, self._shared[shared.key])
         self._running.add(running)
         try:

@@ -2,11 +2,14 @@
 
 import pickle
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from itertools import islice
 from typing import Any, NamedTuple
 from uuid import uuid4
 
+_AHEAD_A_WORKER = 3
 # In a worker: the latest shared value, under its key.
 _opened: dict[str, Any] = {}
 
@@ -54,6 +57,14 @@ class Pool(ABC):
         """Each task's place and result, as they end. A task whose worker died gives a `Failure`."""
         places = {self._hands.submit(self._run, task, shared): n for n, task in enumerate(tasks)}
         return ((places.pop(future), future.result()) for future in as_completed(places))
+
+    def in_order(self, tasks: Sequence[Task], shared: Shared) -> Iterator[Any]:
+        """Each task's result. Few are run ahead, so that a slow reader does not pile them up."""
+        futures = (self._hands.submit(self._run, task, shared) for task in tasks)
+        ahead = deque(islice(futures, _AHEAD_A_WORKER * self.count))
+        while ahead:
+            yield ahead.popleft().result()
+            ahead.extend(islice(futures, 1))
 
     def close(self) -> None:
         self._hands.shutdown(wait=False, cancel_futures=True)

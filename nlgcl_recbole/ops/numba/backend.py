@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from nlgcl_recbole.ops.columns import WHOLE, Columns
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
@@ -17,6 +18,7 @@ from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, with_scratch
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
+from nlgcl_recbole.ops.shared_softmax import shared_log_partitions
 
 # Writing a row costs about as much as reading this many neighbours.
 _ROW_COST = 4
@@ -45,8 +47,18 @@ def _matrix(graph: Graph, weights: Tensor) -> Csr:
     return Csr(graph.indptr, graph.indices, _array(weights))
 
 
+class _Side(NamedTuple):
+    """One table of a contrast, with what scales each row, and its gradient so far."""
+
+    rows: Array
+    inverse: Array
+    grad: Array
+
+
 class NumbaOps:
     """`Ops` on a CPU. `in_bfloat16` is for the products of a float32 contrast."""
+
+    columns = WHOLE
 
     def __init__(self, threads: int, in_bfloat16: bool = False) -> None:
         self.workers, self.in_bfloat16 = Workers(threads), in_bfloat16
@@ -80,7 +92,7 @@ class NumbaOps:
         return torch.from_numpy(self.at_rows(matrix, rows, _load(graph.degree[rows]), table))
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        return _PairScores.apply(self, table, _array(left), _array(right))
+        return self.columns.total(_PairScores.apply(self, table, _array(left), _array(right)))
 
     def contrast(
         self,
@@ -91,53 +103,73 @@ class NumbaOps:
         temperature: float,
         cosine: bool = True,
     ) -> Tensor:
-        x, y, temperature = _array(x_tensor), _array(y_tensor), float(temperature)
-        width, workers = x.shape[1], self.workers
-        x_inverse, y_inverse = np.empty(len(x), x.dtype), np.empty(len(y), y.dtype)
-        x_grad, y_grad = self.rows_like(x, len(x)), self.rows_like(y, len(y))
-        workers.evenly(contrast.begin, len(x), width, x, cosine, x_inverse, x_grad)
-        workers.evenly(contrast.begin, len(y), width, y, cosine, y_inverse, y_grad)
+        columns, workers, temperature = self.columns, self.workers, float(temperature)
+        x, y = (self._side(table, cosine, columns) for table in (x_tensor, y_tensor))
+        gradients, width = (torch.from_numpy(x.grad), torch.from_numpy(y.grad)), x.rows.shape[1]
 
-        value = 0.0
-        for softmax in softmaxes:
-            candidates, jobs = _array(softmax.candidates), _jobs(softmax, workers.threads)
-            counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
-            values = np.empty(len(jobs))
-            padded = (-(-size // COLUMNS) * COLUMNS for size in (candidates.shape[1], width))
-            grads = self.buffers.empty((len(jobs), *padded), x.dtype)
-            workers.by_load(
-                partial(contrast.softmax_jobs, self.in_bfloat16 and x.dtype == np.float32),
-                np.append(0, jobs[:, 1]),
-                candidates.shape[1] * width,
-                *(x, x_inverse, y, y_inverse),
-                *(_array(softmax.anchors), _array(softmax.weights)),
-                *(candidates, counts.astype(x.dtype), jobs, temperature, cosine),
-                *(values, x_grad, grads),
+        def of_whole_rows(anchors: Tensor, candidates: Tensor, softmax: Softmax) -> list[Tensor]:
+            one, other = (self._side(rows, cosine, WHOLE) for rows in (anchors, candidates))
+            value = self._log_partitions(one, other, softmax, temperature, cosine)
+            return [torch.as_tensor(part) for part in (value, one.grad, other.grad)]
+
+        if columns.is_split:
+            tables = x_tensor, y_tensor
+            value = float(
+                shared_log_partitions(columns, tables, softmaxes, of_whole_rows, gradients)
             )
-            contrast.add_candidate_grads(candidates, jobs, grads, y_grad)
-            value += values.sum()
+        else:
+            value = sum(self._log_partitions(x, y, one, temperature, cosine) for one in softmaxes)
 
         if positives.index is None:
             a, b, w = map(_array, (positives.anchors, positives.partners, positives.weights))
-            matrices = sparse.group_by_row(len(x), a, b, w), sparse.group_by_row(len(y), b, a, w)
-            positives.index = [(matrix, _load(np.diff(matrix.indptr))) for matrix in matrices]
-        sides = (x, x_inverse, y, y_inverse, x_grad), (y, y_inverse, x, x_inverse, y_grad)
-        for (matrix, load), (*side, grad) in zip(positives.index, sides, strict=True):
-            pulls = np.empty(len(grad))
-            arguments = (
-                matrix,
-                *side,
-                temperature,
-                cosine,
-                grad,
-                pulls,
-                np.empty_like(matrix.weights),
+            matrices = (
+                sparse.group_by_row(len(x.rows), a, b, w),
+                sparse.group_by_row(len(y.rows), b, a, w),
             )
-            workers.by_load(contrast.finish_gradient, load, width, *arguments)
+            positives.index = [(matrix, _load(np.diff(matrix.indptr))) for matrix in matrices]
+        for (matrix, load), (own, other) in zip(positives.index, [(x, y), (y, x)], strict=True):
+            along, pulls = np.empty_like(own.inverse), np.empty(len(own.rows))
+            given = matrix, *own[:2], *other[:2], temperature, cosine and not columns.is_split
+            filled = own.grad, along, pulls, np.empty_like(matrix.weights)
+            workers.by_load(contrast.add_pulls, load, width, *given, *filled)
+            if cosine and columns.is_split:
+                columns.group.add_up(along)
+                workers.evenly(
+                    contrast.through_lengths, len(along), width, *own[:2], along, own.grad
+                )
         # Either side's pulls add up to the positives' whole term.
-        total = x_tensor.new_tensor(value + pulls.sum())
-        gradients = torch.from_numpy(x_grad), torch.from_numpy(y_grad)
+        total = columns.total(x_tensor.new_tensor(value + pulls.sum()))
         return KnownGradients.apply(x_tensor, y_tensor, total, gradients)
+
+    def _side(self, table: Tensor, cosine: bool, columns: Columns) -> _Side:
+        rows = _array(table)
+        squares, grad = np.empty(len(rows), rows.dtype), self.rows_like(rows, len(rows))
+        self.workers.evenly(contrast.begin, len(rows), rows.shape[1], rows, squares, grad)
+        if not cosine:
+            return _Side(rows, np.ones_like(squares), grad)
+        columns.group.add_up(squares)
+        return _Side(rows, 1 / np.fmax(np.sqrt(squares), contrast.NORM_FLOOR), grad)
+
+    def _log_partitions(
+        self, x: _Side, y: _Side, softmax: Softmax, temperature: float, cosine: bool
+    ) -> float:
+        """Their weighted sum. Its gradients in the unit rows are added to those of both sides."""
+        width, kind = x.rows.shape[1], x.rows.dtype
+        candidates, jobs = _array(softmax.candidates), _jobs(softmax, self.workers.threads)
+        counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
+        values = np.empty(len(jobs))
+        padded = (-(-size // COLUMNS) * COLUMNS for size in (candidates.shape[1], width))
+        grads = self.buffers.empty((len(jobs), *padded), kind)
+        self.workers.by_load(
+            partial(contrast.softmax_jobs, self.in_bfloat16 and kind == np.float32),
+            np.append(0, jobs[:, 1]),
+            candidates.shape[1] * width,
+            *(*x[:2], *y[:2], _array(softmax.anchors), _array(softmax.weights)),
+            *(candidates, counts.astype(kind), jobs, temperature, cosine),
+            *(values, x.grad, grads),
+        )
+        contrast.add_candidate_grads(candidates, jobs, grads, y.grad)
+        return values.sum()
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
         rate = step.rate / (1 - step.beta1**step.number)
@@ -208,8 +240,9 @@ class _Propagate(torch.autograd.Function):
             layer = ops.at_rows(matrix, *part, layer)
             if noise:
                 key = int(torch.randint(1 << 32, ()))
-                add = with_scratch(perturb, layer.shape[1], layer.dtype)
-                ops.workers.evenly(add, len(layer), 4 * layer.shape[1], layer, noise, key)
+                width = ops.columns.width or layer.shape[1]
+                add = with_scratch(perturb, width, layer.dtype)
+                ops.workers.evenly(add, len(layer), 4 * width, layer, noise, key, ops.columns.start)
             layers.append(ops.only(layer, wanted))
         mean = ops.rows_like(layer, len(wanted))
         ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)

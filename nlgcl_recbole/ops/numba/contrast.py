@@ -54,10 +54,9 @@ C0, C1, C2, C3, C4, C5 = np.polynomial.Polynomial.fit(
 
 
 @kernel()
-def begin(start: int, stop: int, x: Array, cosine: bool, inverse_norm: Array, grad: Array) -> None:
+def begin(start: int, stop: int, x: Array, squares: Array, grad: Array) -> None:
     for r in range(start, stop):
-        norm = math.sqrt(dot_rows(x, r, x, r))
-        inverse_norm[r] = 1 / (norm if norm > NORM_FLOOR else NORM_FLOOR) if cosine else 1
+        squares[r] = dot_rows(x, r, x, r)
         for k in range(x.shape[1]):
             grad[r, k] = 0
 
@@ -200,8 +199,25 @@ def add_candidate_grads(candidates: Array, jobs: Array, grads: Array, y_grad: Ar
                 y_grad[row, k] += grads[job, c, k]
 
 
+@helper()
+def _through_length(r: int, own: Array, inverse: Array, along: float, grad: Array) -> None:
+    factor = inverse[r]
+    radial = along * factor * factor
+    for k in range(own.shape[1]):
+        grad[r, k] = (grad[r, k] - radial * own[r, k]) * factor
+
+
 @kernel()
-def finish_gradient(
+def through_lengths(
+    start: int, stop: int, own: Array, inverse: Array, along: Array, grad: Array
+) -> None:
+    """Carry `grad` back through the scaling to unit length. `along` is `grad · own`, by row."""
+    for r in range(start, stop):
+        _through_length(r, own, inverse, along[r], grad)
+
+
+@kernel()
+def add_pulls(
     start: int,
     stop: int,
     positives: Csr,
@@ -210,12 +226,13 @@ def finish_gradient(
     other: Array,
     other_inverse: Array,
     temperature: float,
-    cosine: bool,
+    finishes: bool,
     grad: Array,
+    along: Array,
     values: Array,
     w: Array,
 ) -> None:
-    """Add the positives' pull to `grad`, and carry it back through the scaling to unit length.
+    """Add the positives' pull to `grad`. If it `finishes`, do `through_lengths` in the same pass.
 
     `values[r]` becomes the positives' part of the loss at row `r`. `w` is scratch, for each pair.
     """
@@ -223,11 +240,9 @@ def finish_gradient(
     for e in range(indptr[start], indptr[stop]):
         w[e] = -weights[e] * other_inverse[indices[e]] / temperature
     for r in range(start, stop):
-        inverse = own_inverse[r]
         before = dot_rows(grad, r, own, r)
         add_rows(grad, r, other, indices, w, indptr[r], indptr[r + 1])
-        after = dot_rows(grad, r, own, r)
-        values[r] = (after - before) * inverse
-        along = after * inverse * inverse if cosine else own.dtype.type(0)
-        for k in range(own.shape[1]):
-            grad[r, k] = (grad[r, k] - along * own[r, k]) * inverse
+        along[r] = after = dot_rows(grad, r, own, r)
+        values[r] = (after - before) * own_inverse[r]
+        if finishes:
+            _through_length(r, own, own_inverse, after, grad)

@@ -13,7 +13,7 @@ from nlgcl_recbole.ops.numba.runtime import CACHE_LINE
 from nlgcl_recbole.ops.numba.vectors import BYTES, I64, emitted, multiply_add, prefetch, strip
 
 # A row is summed in strips of these many columns, the widest first.
-_STRIPS = (64, 16, 1)
+_STRIPS = (64, 32, 16, 8, 1)
 # How many neighbours ahead a row is asked for, so that it is in cache when its turn comes.
 _LOOK_AHEAD = 24
 

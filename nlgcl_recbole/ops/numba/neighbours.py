@@ -70,6 +70,7 @@ def cooccurrence(
     factors = weights.astype(np.float32).clip(min=1e-20), scale.astype(np.float32)
     find = with_scratch(_cooccurring, n_items + 1, *_ROWS)
     workers.by_load(find, sides[0][0], 100, *sides, *factors, ids, best)
+    workers.group.add_up(ids, best)
     return ids, best
 
 
@@ -142,7 +143,7 @@ def _local_ridge(
     place_of: Array,
     system: Array,
     out: Array,
-    unexplained: Array,
+    explained: Array,
 ) -> None:
     n = out.shape[1]
     for item in range(start, stop):
@@ -168,7 +169,7 @@ def _local_ridge(
                 # With entries left out, a system need not be positive definite.
                 weights[place] = -1 if weight < -1 else 1 if weight > 1 else weight
         for place in range(size):
-            unexplained[item] -= weights[place] * gram[item, place]
+            explained[item] += weights[place] * gram[item, place]
 
 
 def local_ridge(ids: Array, gram: Array, diagonal: Array, n: int, workers: Workers) -> Array:
@@ -176,14 +177,15 @@ def local_ridge(ids: Array, gram: Array, diagonal: Array, n: int, workers: Worke
 
     `gram` holds the matrix's entries at `ids`, and all others off the diagonal count as 0.
     """
-    weights, unexplained = np.zeros((len(ids), n), np.float32), diagonal.copy()
+    weights, explained = np.zeros((len(ids), n), np.float32), np.zeros_like(diagonal)
 
     def solve(start: int, stop: int) -> None:
         # An item outside the system has the place `n`, a spare column, which saves a branch.
         scratch = np.full(len(ids), n, np.uint8), np.empty((n, n + 1), np.float32)
-        _local_ridge(start, stop, ids, gram, diagonal, *scratch, weights, unexplained)
+        _local_ridge(start, stop, ids, gram, diagonal, *scratch, weights, explained)
 
     workers.evenly(solve, len(ids), n * ids.shape[1])
+    workers.group.add_up(weights, explained)
     # `unexplained` is `1 / diag Q`, which turns a weight toward an item into one from it.
-    unexplained = np.maximum(unexplained, diagonal / 2)
+    unexplained = np.maximum(diagonal - explained, diagonal / 2)
     return weights * unexplained[ids[:, :n]] / unexplained[:, None]

@@ -18,14 +18,20 @@ def _scrambled(counter: int) -> np.uint32:
 
 
 @kernel()
-def perturb(start: int, stop: int, x: Array, length: float, key: int, draw: Array) -> None:
-    """`x[v] += length · sign(x[v]) ⊙ n / ‖n‖`, with `n` uniform in `(0, 1)ᵈ`. `draw` is scratch."""
-    width, number = x.shape[1], x.dtype.type
+def perturb(
+    start: int, stop: int, x: Array, length: float, key: int, own: int, draw: Array
+) -> None:
+    """`x[v] += length · sign(x[v]) ⊙ n / ‖n‖`, with `n` uniform in `(0, 1)ᵈ`.
+
+    `draw` is scratch for a whole row, of which `x` holds the columns from `own` on.
+    """
+    width, number = len(draw), x.dtype.type
     for v in range(start, stop):
         first, squares = key + v * width, number(0)
         for k in range(width):
             draw[k] = number(np.int32(_scrambled(first + k) >> np.uint32(9))) + number(0.5)
             squares += draw[k] * draw[k]
         scale = number(length / math.sqrt(squares))
-        for k in range(width):
-            x[v, k] += (number(x[v, k] > 0) - number(x[v, k] < 0)) * scale * draw[k]
+        drawn = draw[own:]
+        for k in range(x.shape[1]):
+            x[v, k] += (number(x[v, k] > 0) - number(x[v, k] < 0)) * scale * drawn[k]

@@ -19,6 +19,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nlgcl_recbole.group import ALONE, Group
+
 # Below this many multiplications, waking a thread costs more than it saves.
 _WORTH_A_THREAD = 400_000
 # Rows differ in cost and cores in speed, so each thread takes several shares as it comes free.
@@ -37,13 +39,17 @@ def all_cores() -> int:
 
 
 class Workers:
-    """Runs `kernel(start, stop, *args)` over fixed shares of a range, so that results repeat."""
+    """Runs `kernel(start, stop, *args)` over fixed shares of a range, so that results repeat.
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    The processes of a `group` take the shares in turn, and the caller then adds up their results.
+    """
+
+    def __init__(self, threads: int, group: Group = ALONE) -> None:
+        self.threads, self.group = threads, group
 
     def _shares(self, work: int) -> int:
-        most = self.threads * SHARES_A_THREAD if self.threads > 1 else 1
+        threads = self.threads * self.group.size
+        most = threads * SHARES_A_THREAD if threads > 1 else 1
         return max(1, min(most, work // _WORTH_A_THREAD))
 
     def evenly(self, function: Callable[..., Any], n: int, cost: int, *args: Any) -> None:
@@ -60,7 +66,8 @@ class Workers:
         self._run(function, [0, *cuts.tolist(), len(load) - 1], args)
 
     def _run(self, function: Callable[..., Any], bounds: Sequence[int], args: tuple) -> None:
-        shares = deque((start, stop) for start, stop in pairwise(bounds) if start < stop)
+        own = [*pairwise(bounds)][self.group.rank :: self.group.size]
+        shares = deque((start, stop) for start, stop in own if start < stop)
 
         def work() -> None:
             while True:

@@ -11,9 +11,11 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import normalize, pad
 
+from nlgcl_recbole.ops.columns import WHOLE
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
+from nlgcl_recbole.ops.shared_softmax import shared_log_partitions
 
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -33,6 +35,8 @@ def _rows(table: Tensor, ids: Tensor) -> Tensor:
 
 class TorchOps:
     """`Ops` on any device. `conv(x, edge_index, edge_weight)` propagates, if it is given."""
+
+    columns = WHOLE
 
     def __init__(self, conv: Conv | None = None) -> None:
         self.conv = conv
@@ -75,14 +79,15 @@ class TorchOps:
         for _ in range(n_layers):
             layer = self.product(graph, layers[-1])
             if noise:
-                layer = layer + noise * layer.detach().sign() * normalize(torch.rand_like(layer))
+                drawn = layer.new_empty(len(layer), self.columns.width or layer.shape[1]).uniform_()
+                layer = layer + noise * layer.detach().sign() * self.columns.own(normalize(drawn))
             layers.append(layer)
         if rows is not None:
             layers = [layer.index_select(0, rows) for layer in layers]
         return Propagated(layers, sum(layers[1:], layers[0]) / len(layers))
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        return _PairScores.apply(table, table, left, right)
+        return self.columns.total(_PairScores.apply(table, table, left, right))
 
     def contrast(
         self,
@@ -93,12 +98,17 @@ class TorchOps:
         temperature: float,
         cosine: bool = True,
     ) -> Tensor:
+        columns = self.columns
         if cosine:
-            x, y = normalize(x), normalize(y)
+            x, y = columns.unit(x), columns.unit(y)
         x = x / temperature
         pulls = _PairScores.apply(x, y, positives.anchors, positives.partners)
-        value, *grads = _log_partitions(x, y, softmaxes)
-        return KnownGradients.apply(x, y, value, grads) - pulls @ positives.weights
+        if columns.is_split:
+            grads = [torch.zeros_like(x), torch.zeros_like(y)]
+            value = shared_log_partitions(columns, (x, y), softmaxes, _log_partitions, grads)
+        else:
+            value, *grads = _log_partitions(x, y, *softmaxes)
+        return columns.total(KnownGradients.apply(x, y, value, grads) - pulls @ positives.weights)
 
     @torch.no_grad()
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
@@ -172,7 +182,7 @@ class _PairScores(torch.autograd.Function):
 
 
 @torch.no_grad()
-def _log_partitions(x: Tensor, y: Tensor, softmaxes: Sequence[Softmax]) -> Sequence[Tensor]:
+def _log_partitions(x: Tensor, y: Tensor, *softmaxes: Softmax) -> Sequence[Tensor]:
     """`Σ_a w_a log Σ_c count_c exp(x_a · y_c)`, and its gradients in `x` and `y`, tile by tile."""
     value, x_grad, y_grad = x.new_zeros(()), torch.zeros_like(x), torch.zeros_like(y)
     for softmax in softmaxes:

@@ -40,7 +40,7 @@ class TritonOps(TorchOps):
         return _Sparse(indptr, indices, weights) @ x
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
-        return _PairScores.apply(table, left, right)
+        return self.columns.total(_PairScores.apply(table, left, right))
 
     def contrast(
         self,
@@ -51,7 +51,7 @@ class TritonOps(TorchOps):
         temperature: float,
         cosine: bool = True,
     ) -> Tensor:
-        if x.dtype != torch.float32 or x.shape[1] > kernels.WIDEST:
+        if x.dtype != torch.float32 or x.shape[1] > kernels.WIDEST or self.columns.is_split:
             return super().contrast(x, y, positives, softmaxes, temperature, cosine)
         if cosine:
             # Unlike `normalize`, this is one kernel each way. It gives a row the length `√width`.

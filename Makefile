@@ -9,7 +9,7 @@ IN_TWO := -q -n 2 --dist loadfile
 # uv compiles no bytecode, so the first import of each module must be free to.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test test-ray test-gpu test-lowest
+.PHONY: run test test-ray test-gpu test-hosts test-lowest
 
 run: .venv/.run
 	@$(BIN)/python run_recbole_nlgcl.py $(ARGS)
@@ -27,6 +27,10 @@ test-gpu: .venv/.test
 	$(BIN)/python -c "import torch; torch.zeros(1, device='cuda')"
 	$(BIN)/pytest -q tests/test_ops.py tests/test_device.py -k cuda
 	$(BIN)/python -m benchmarks.device $(ARGS)
+
+# Trains on two hosts, which are network namespaces, and cuts their link. It needs root and iproute2.
+test-hosts: .venv/.test
+	NLGCL_TEST_HOSTS=1 $(BIN)/pytest -q tests/test_hosts.py
 
 # A current Ray needs another RecBole release, and so an environment of its own.
 test-ray: .venv-ray/.test

@@ -7,6 +7,7 @@ exchanges; this module needs no torch, since ranking uses it too.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -36,12 +37,15 @@ class Group:
     def add_up(self, *arrays: Any) -> None:
         """Replace each contiguous array or tensor by its sum over the processes."""
 
-    def exchange(self, sent: Any, sizes: Sequence[int], received: Any, due: Sequence[int]) -> None:
+    def exchange(
+        self, sent: Any, sizes: Sequence[int], received: Any, due: Sequence[int]
+    ) -> Callable[[], object]:
         """Cut the flat tensor `sent` by `sizes`, and send a piece to each process.
 
-        Their pieces for this one, whose sizes are `due`, fill `received`.
+        Their pieces for this one, whose sizes are `due`, fill `received`. That goes on in the
+        background, and what is returned waits for it.
         """
-        received.copy_(sent)
+        return partial(received.copy_, sent)
 
     def run(self, own: Callable[[], T], theirs: Callable[[], object]) -> T:
         """On the first process: call `own`, while each of the others calls `theirs`."""

@@ -122,14 +122,21 @@ def peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
-def reset_peak() -> bool:
-    """Give freed memory back, and count the peak from here. Only Linux with glibc can."""
+def give_back() -> bool:
+    """Return freed memory to the system, where large arrays can use it. Only glibc can."""
     import ctypes
 
     if sys.platform != "linux" or not (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         return False
-    gc.collect()
     trim(0)
+    return True
+
+
+def reset_peak() -> bool:
+    """Give freed memory back, and count the peak from here."""
+    gc.collect()
+    if not give_back():
+        return False
     try:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:

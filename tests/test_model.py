@@ -74,7 +74,11 @@ def test_every_form_follows_its_equations(backend, form, scope, layers, groups, 
         reg_weight=0.01,
         require_pow=layers == 3,
     )
-    nodes = model.batch(interaction(triples), compact=True).nodes
+    # Only a batch with fewer triples than the graph has nodes is compact.
+    triples = triples[-9:] if groups == 1 else triples
+    nodes = model.batch(interaction(triples)).nodes
+    assert (nodes is not None) == (groups == 1)
+    nodes = torch.arange(model.graph.n_nodes) if nodes is None else nodes
     draws, draw = [], contrast_forms.draw
     monkeypatch.setattr(contrast_forms, "draw", lambda *a: draws.append(draw(*a)) or draws[-1])
     parts = model.calculate_loss(interaction(triples))

@@ -1,6 +1,7 @@
 """A real cluster of two nodes on this machine. `make test-ray` installs what it needs."""
 
 import os
+import pickle
 import secrets
 import shutil
 import socket
@@ -16,30 +17,17 @@ import psutil
 import pytest
 
 import nlgcl_recbole as nl
-from helpers import QUICK, ROOT, clicks, command
+from helpers import QUICK, ROOT, clicks, command, kill, wait_for
 from nlgcl_recbole.models.registry import requested
+from nlgcl_recbole.store.result import Failure
 from nlgcl_recbole.workers.cluster import require_ray
+from nlgcl_recbole.workers.pool import Pool
 
 
 def has_a_current_ray():
     with suppress(nl.UserError):
         return require_ray() is None
     return False
-
-
-def kill(process):
-    with suppress(psutil.NoSuchProcess):
-        for member in [process, *process.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 240
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
 
 
 @pytest.fixture
@@ -136,7 +124,77 @@ def test_a_users_class_reaches_nodes_that_cannot_import_it(cluster):
     assert spread.status.tolist() == ["ok"] and spread["ndcg@10"][0] == serial["ndcg@10"][0]
 
 
-def test_an_old_ray_is_refused_with_the_remedy(monkeypatch):
+def is_ranking(node):
+    with suppress(psutil.Error):
+        return any("perform" in " ".join(c.cmdline()) for c in node.children(recursive=True))
+
+
+@pytest.mark.skipif(not has_a_current_ray(), reason="no current Ray")
+def test_lists_from_a_cluster_that_loses_a_node_equal_those_made_here(cluster):
+    address, other_node = cluster
+    nl.train(clicks(3000, 900, 20), out="run", **QUICK)
+    words = ["recommend", "run", "-k=800", "--explain"]
+    assert command(*words, "--out=here.csv").code == 0
+    spread = psutil.Popen(
+        [sys.executable, "-m", "nlgcl_recbole", *words, "--out=spread.csv", "--ray", address],
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    try:
+        wait_for(lambda: is_ranking(other_node) or spread.poll() is not None)
+        assert spread.poll() is None, "it ended before the node could be lost"
+        kill(other_node)
+        said = spread.communicate(timeout=300)[1]
+    finally:
+        kill(spread)
+    assert spread.returncode == 0, said
+    assert Path("spread.csv").read_bytes() == Path("here.csv").read_bytes()
+
+
+class StandIn(Pool):
+    """A cluster whose workers get only pickles, and of which the first is the slowest."""
+
+    def __init__(self, *_, **__):
+        super().__init__(3, 1)
+
+    def _run(self, task, shared):
+        time.sleep(0.2 * (task.arguments[0].start == 0))
+        function, arguments, _ = pickle.loads(pickle.dumps(task))
+        return pickle.loads(pickle.dumps(function(shared.opened(), *arguments)))
+
+
+@pytest.fixture
+def stand_in(monkeypatch):
+    monkeypatch.setattr("nlgcl_recbole.workers.cluster.version", lambda _: "2.50.0")
+    monkeypatch.setattr("nlgcl_recbole.serving.request.Cluster", StandIn)
+    monkeypatch.setattr("nlgcl_recbole.serving.lists._ROWS_A_BLOCK", 40)
+
+
+def test_every_kind_of_request_gets_the_same_lists_from_a_pool(shop, stand_in):
+    new = clicks(30, seed=1).replace("^u1", "new", regex=True)
+    for asked in (
+        {},
+        {"history": new, "explain": True, "deny": ["i1", "i2"]},
+        {"candidates": new, "unknown": "popular", "exclude": "train"},
+    ):
+        wanted = shop.recommend(k=4, **asked)
+        assert wanted.user_id.nunique() > 20
+        pd.testing.assert_frame_equal(shop.recommend(k=4, ray="auto", **asked), wanted)
+
+
+def test_a_block_that_is_lost_for_good_leaves_no_file(shop, stand_in, monkeypatch):
+    run = StandIn._run
+
+    def fail_later(pool, task, shared):
+        return Failure("Ray lost it") if task.arguments[0].start else run(pool, task, shared)
+
+    monkeypatch.setattr(StandIn, "_run", fail_later)
+    done = command("recommend", shop.path, "--ray=auto", "--out=lists.csv")
+    assert done.code == 2 and "Ray lost it" in done.err and not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("verb", ["compare", "recommend"])
+def test_an_old_ray_is_refused_with_the_remedy(verb, shop, monkeypatch):
     monkeypatch.setattr("nlgcl_recbole.workers.cluster.version", lambda _: "2.6.3")
-    done = command("compare", "--ray=auto")
+    done = command(verb, *[shop.path] * (verb == "recommend"), "--ray=auto")
     assert done.code == 2 and "nlgcl-recbole[ray]" in done.err

@@ -154,7 +154,7 @@ def test_derived_layers_make_room_for_the_groups_asked_for():
             {"min_user_inter_num": 5, "lowest_val": {"rating": 3}},
             "(?s)min_interactions.*min_rating",
         ),
-        ({"world_size": 2}, "--threads"),
+        ({"world_size": 2}, "--nproc"),
         ({"dropout_prob": 0.1}, r"Unknown setting dropout_prob\.$"),
     ],
 )

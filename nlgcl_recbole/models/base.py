@@ -156,8 +156,9 @@ class GeneralGraphRecommender(GeneralRecommender):
         return final[: self.n_users], final[self.n_users :]
 
     def batch(self, interaction: Interaction, *, compact: bool | None = None) -> Batch:
-        """By default it is compact where that is the faster."""
-        compact = devices.is_cpu(self.device) if compact is None else compact
+        """By default it is compact where that is the faster. A large one holds most nodes."""
+        if compact is None:
+            compact = devices.is_cpu(self.device) and len(interaction) < self.graph.n_nodes
         items = (interaction[field] + self.n_users for field in (self.ITEM_ID, self.NEG_ITEM_ID))
         batch = Batch(None, interaction[self.USER_ID], *items)
         return batch.compact(self.graph.n_nodes) if compact else batch

@@ -125,7 +125,9 @@ def _shortlists(layers: Layers, ranking: Evaluation) -> Shortlists | None:
         return None
     kept = kept[:: -(-len(kept) // _MOST_USERS)]
     wanted = is_hit[kept] / np.diff(ranking.target.indptr)[kept, None]
-    users, items = (torch.tensor(ids[kept], device=like.device) for ids in (ranking.users, ranked))
+    users, items = (
+        torch.tensor(ids[kept]).to(like.device).long() for ids in (ranking.users, ranked)
+    )
     return Shortlists(layers, users, items, torch.from_numpy(wanted).to(like))
 
 

@@ -3,7 +3,7 @@
 Propagation and the optimiser treat each column apart, so they need nothing from here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,8 @@ from nlgcl_recbole.group import ALONE, Group
 
 # Sparse products take this many columns at once.
 _STRIP = 8
+# Waits for an exchange that is under way, and gives its result.
+Later = Callable[[], Tensor]
 
 
 class Columns:
@@ -53,28 +55,42 @@ class Columns:
         for low in range(0, len(x), size):
             block = x.detach()[low : low + size]
             sent = block.repeat(sum(takers), 1)
-            self.to_rows(sent, [len(block) * takes for takes in takers], out[low : low + size])
+            out[low : low + size] = self.to_rows(sent, [len(block) * takes for takes in takers])()
         return out
 
     def rows_a_round(self, device: torch.device) -> int:
         """To exchange at once: few enough to stay in a CPU's cache."""
         return max(1, (1 << (20 if device.type == "cpu" else 25)) // self.width)
 
-    def to_rows(self, sent: Tensor, counts: Sequence[int], out: Tensor) -> Tensor:
-        """`sent` holds `counts[n]` rows for process `n`. This one's go to `out`, made whole."""
-        due, received = [len(out) * width for width in self.widths], out.new_empty(out.numel())
-        self.group.exchange(sent.view(-1), [n * sent.shape[1] for n in counts], received, due)
-        pieces = zip(received.split(due), self.widths, strict=True)
-        return torch.cat([piece.view(-1, width) for piece, width in pieces], 1, out=out)
+    def to_rows(self, sent: Tensor, counts: Sequence[int]) -> Later:
+        """`sent` holds `counts[n]` rows for process `n`. This one gets its own, made whole."""
+        n_rows = counts[self.group.rank]
+        due, received = (
+            [n_rows * width for width in self.widths],
+            sent.new_empty(n_rows * self.width),
+        )
+        wait = self.group.exchange(
+            sent.view(-1), [n * sent.shape[1] for n in counts], received, due
+        )
 
-    def to_columns(self, parts: Sequence[Tensor], counts: Sequence[int], out: Tensor) -> Tensor:
+        def rows() -> Tensor:
+            wait()
+            pieces = zip(received.split(due), self.widths, strict=True)
+            return torch.cat([piece.view(-1, width) for piece, width in pieces], 1)
+
+        return rows
+
+    def to_columns(self, parts: Sequence[Tensor], counts: Sequence[int]) -> Later:
         """The reverse of `to_rows`, for the rows of `parts` in turn."""
-        sizes = [counts[self.group.rank] * width for width in self.widths]
-        sent = out.new_empty(sum(sizes))
+        sizes, own = (
+            [counts[self.group.rank] * w for w in self.widths],
+            self.widths[self.group.rank],
+        )
+        sent, received = parts[0].new_empty(sum(sizes)), parts[0].new_empty(sum(counts), own)
         for piece, share, width in zip(sent.split(sizes), self.shares, self.widths, strict=True):
             torch.cat([part[:, share] for part in parts], out=piece.view(-1, width))
-        self.group.exchange(sent, sizes, out.view(-1), [n * out.shape[1] for n in counts])
-        return out
+        wait = self.group.exchange(sent, sizes, received.view(-1), [n * own for n in counts])
+        return lambda: (wait(), received)[1]
 
 
 WHOLE = Columns()

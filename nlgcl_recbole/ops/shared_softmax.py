@@ -1,12 +1,12 @@
 """A contrast's softmaxes, where each process holds only some columns of the rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle, pairwise
 
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.ops.columns import Columns
+from nlgcl_recbole.ops.columns import Columns, Later
 from nlgcl_recbole.ops.interface import Softmax
 
 # From whole rows `x` and `y` and a softmax over them: its log-partitions' sum, and both gradients.
@@ -26,26 +26,46 @@ def shared_log_partitions(
     It gives that share's value, and adds all shares' gradients to `grads`, in its own columns.
     """
     x, rank = tables[0], columns.group.rank
-    value = x.new_zeros(())
-    for shares in _rounds(columns, softmaxes, x.device):
-        wanted = [ids.ravel() for share in shares for ids in (share.anchors, share.candidates)]
-        sizes, own = [*map(len, wanted)], shares[rank]
-        counts = [a + c for a, c in zip(sizes[::2], sizes[1::2], strict=True)]
-        sent = x.new_empty(sum(sizes), x.shape[1])
-        for n, piece in enumerate(sent.split(sizes)):
-            torch.index_select(tables[n % 2], 0, wanted[n], out=piece)
-        rows = columns.to_rows(sent, counts, x.new_empty(counts[rank], columns.width))
+    value, rounds = x.new_zeros(()), [*_rounds(columns, softmaxes, x.device)]
 
-        parts: Sequence[Tensor] = [rows]
+    def fetch(pieces: Sequence[Softmax]) -> Later:
+        wanted = _wanted(pieces)
+        sent = x.new_empty(sum(map(len, wanted)), x.shape[1])
+        for table, ids, out in zip(cycle(tables), wanted, sent.split([*map(len, wanted)])):
+            torch.index_select(table, 0, ids, out=out)
+        return columns.to_rows(sent, _counts(pieces))
+
+    def add(pieces: Sequence[Softmax], returning: Later) -> None:
+        wanted = _wanted(pieces)
+        for grad, ids, rows in zip(cycle(grads), wanted, returning().split([*map(len, wanted)])):
+            grad.index_add_(0, ids, rows)
+
+    # While a round is computed, the next one's rows and the last one's gradients travel.
+    coming, returning = [*map(fetch, rounds[:1])], []
+    for number, pieces in enumerate(rounds):
+        coming += map(fetch, rounds[number + 1 : number + 2])
+        own, parts = pieces[rank], [rows := coming.pop(0)()]
         if n_anchors := len(own.anchors):
             anchors, candidates = rows[:n_anchors], rows[n_anchors:]
-            places = [torch.arange(len(r), device=x.device) for r in (anchors, candidates)]
+            places = [torch.arange(len(side), device=x.device) for side in (anchors, candidates)]
             local = own._replace(anchors=places[0], candidates=places[1].view_as(own.candidates))
             part, *parts = of_whole_rows(anchors, candidates, local)
             value += part
-        for n, piece in enumerate(columns.to_columns(parts, counts, sent).split(sizes)):
-            grads[n % 2].index_add_(0, wanted[n], piece)
+        returning.append((pieces, columns.to_columns(parts, _counts(pieces))))
+        if number:
+            add(*returning.pop(0))
+    for last in returning:
+        add(*last)
     return value
+
+
+def _wanted(pieces: Sequence[Softmax]) -> list[Tensor]:
+    """For each process in turn: its rows of the first table, and then those of the second."""
+    return [ids.ravel() for piece in pieces for ids in (piece.anchors, piece.candidates)]
+
+
+def _counts(pieces: Sequence[Softmax]) -> list[int]:
+    return [len(piece.anchors) + piece.candidates.numel() for piece in pieces]
 
 
 def _rounds(

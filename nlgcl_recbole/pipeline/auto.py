@@ -11,7 +11,7 @@ from nlgcl_recbole.errors import Conflict
 from nlgcl_recbole.group import Group
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.fit import attempt
-from nlgcl_recbole.pipeline.sharing import together
+from nlgcl_recbole.pipeline.sharing import require_shareable, together
 from nlgcl_recbole.pipeline.spaces import Point, Range, Space, everyday_space
 from nlgcl_recbole.reports.entries import shown_point
 from nlgcl_recbole.settings.config import RunConfig
@@ -96,6 +96,7 @@ def search(
     def tried(point: Point) -> tuple[Tried, str]:
         epochs = trials[0]["epochs"] if trials else config.training.epochs
         brief = config.changed(**point, show_progress=False, epochs=epochs)
+        require_shareable(group, brief)
         result = together(group, partial(attempt, tests=False, graph=graph), brief, split)
         if isinstance(result, Failure):
             return Tried(settings=point, valid=None, epochs=epochs), result.error

@@ -44,6 +44,7 @@ def served(
     """From a result of the model alone. A second training takes its weights from `earlier`."""
     if config.run.blend and not result.scorer:
         raise UserError(f"{config.run.model} has no user and item vectors, and so no blend.")
+    memory.give_back()
     result, last = _blended(result, config, split, earlier, refits)
     return _beside_references(result, config, split, last)
 
@@ -119,6 +120,7 @@ def _blended(
     elif model:
         model = replace(model, trained=TrainingPairs(model.trained.matrix, last.past.trend))
     result = replace(result, scorer=model, blend=summary, past=last.past)
+    memory.give_back()
     result = replace(result, blend_seconds=time.perf_counter() - began)
     return _judged(result, config, split, (valid, test), first.blend, last.blend), last
 
@@ -140,6 +142,7 @@ def _judged(
     result = replace(result, test_model_alone=result.test)
     if tested_blend and test.target.nnz:
         reuse = None if split.is_future else validated
+        memory.give_back()
         tested = test.evaluator(settings).evaluate(tested_blend, reuse)
         unseen = unseen_metrics(tested_blend, config, split)
         arrays = {**result.arrays, **tested.per_user}

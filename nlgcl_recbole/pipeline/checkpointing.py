@@ -48,7 +48,6 @@ def checkpointing(
         nonlocal due
         if group.first((start := time.perf_counter()) < due):
             return
-        # A step's buffers make room for what is gathered here.
         trainer.ops.release()
         state = checkpoints.capture(trainer)
         if store:

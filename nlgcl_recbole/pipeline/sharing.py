@@ -1,7 +1,9 @@
 """One training on several processes: which may be shared, and how the others are set to work."""
 
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr
 from functools import partial
+from io import StringIO
 from typing import Any
 
 import numpy as np
@@ -79,7 +81,7 @@ def _compare_shared_with_whole(config: RunConfig) -> None:
         raise
     except (RuntimeError, ValueError, LookupError) as error:
         raise _refusal(
-            config, f"on a share of a small graph's columns it raised {error!r}"
+            config, f"with only some columns of its tables it raised {error!r}"
         ) from error
     pairs = zip(wanted, found, strict=True)
     is_same = all(torch.dist(one, other) <= _TOLERANCE * one.norm() for one, other in pairs)
@@ -92,7 +94,7 @@ def _results(config: RunConfig) -> list[Tensor]:
     ids = [str(number) for number in range(200)]
     users, items = np.random.default_rng(0).integers(1, len(ids) + 1, (2, 3000))
     pairs, results = Interactions(ids, ids, users, items).deduplicated(), []
-    with isolated(config):
+    with isolated(config), redirect_stderr(StringIO()):
         trainer = build_trainer(config, pairs)
         assert isinstance(trainer, Trainer)
         model, whole = trainer.model, trainer.model.ops.columns.whole

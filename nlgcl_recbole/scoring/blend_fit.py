@@ -40,7 +40,7 @@ def blend_of(
     """A blend with the prior's weights. `past` may hold pairs that the model never saw."""
     users, has_vector = np.arange(len(model.user_vectors)), model.trained.has_item[:, None]
     later = past.pairs if past.pairs.nnz > model.trained.matrix.nnz else None
-    user_vectors = model.vectors_of(users, later)
+    user_vectors = model.user_vectors if later is None else model.vectors_of(users, later)
     item_vectors = np.where(has_vector, model.item_vectors, 0)
     linked = item_vectors * links.linkable(past)[:, None]
     # Ridge links gained nothing on logs.

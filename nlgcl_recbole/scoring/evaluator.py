@@ -22,7 +22,7 @@ _RANKS_A_BLOCK, SCORES_A_BLOCK = 1 << 19, 1 << 21
 
 def hits(ranked: np.ndarray, target: sp.csr_array) -> np.ndarray:
     is_hit = np.empty(ranked.shape, bool)
-    marks, lists = np.zeros(target.shape[1], bool), np.ascontiguousarray(ranked, np.int64)
+    marks, lists = np.zeros(target.shape[1], bool), np.ascontiguousarray(ranked, np.int32)
     mark_hits(lists, target.indptr.astype(np.int64), target.indices.astype(np.int32), marks, is_hit)
     return is_hit
 
@@ -103,15 +103,15 @@ class Evaluator:
     def _rank(self, scorer: Scorer, rows: np.ndarray, ranked: np.ndarray) -> None:
         """Fills those rows. The processes of a group take them in turn."""
         group = current_group()
-        lists = ranked[own := rows[group.rank :: group.size]]
-        if len(own):
-            lists[:] = scorer.top_k(self.users[own], self.masked, self.k, rows=own)[0]
-        for rank in range(group.size):
-            ranked[rows[rank :: group.size]] = group.value_of(rank, lists)
+        if len(own := rows[group.rank :: group.size]):
+            ranked[own] = scorer.top_k(self.users[own], self.masked, self.k, rows=own)[0]
+        for rank in range(group.size if group.size > 1 else 0):
+            theirs = rows[rank :: group.size]
+            ranked[theirs] = group.value_of(rank, ranked[own] if rank == group.rank else None)
 
     def _reused(self, deeper: Evaluation | None) -> tuple[np.ndarray, np.ndarray]:
         """What is left of the deeper lists under our mask; and the users for whom it is enough."""
-        ranked = np.zeros((len(self.users), self.k), np.int64)
+        ranked = np.zeros((len(self.users), self.k), np.int32)
         is_done = np.zeros(len(self.users), bool)
         if deeper:
             _, ours, theirs = np.intersect1d(self.users, deeper.users, True, return_indices=True)

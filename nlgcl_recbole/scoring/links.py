@@ -115,6 +115,7 @@ def by_ridge(past: Past, threads: int) -> Neighbours:
 def stacked(kinds: Sequence[Neighbours], popularity: np.ndarray) -> links.Links:
     """Each kind is scaled so that a typical item's strongest link is 1."""
     usual = [popularity @ abs(weights).max(1) / popularity.sum() or 1 for _, weights in kinds]
-    weights = [weights / size for (_, weights), size in zip(kinds, usual, strict=True)]
     items = np.stack([items for items, _ in kinds], 1, dtype=np.int32)
-    return links.Links(items, np.stack(weights, 1, dtype=np.float32))
+    weights = np.stack([weights for _, weights in kinds], 1, dtype=np.float32)
+    weights /= np.array(usual)[:, None]
+    return links.Links(items, weights)

@@ -15,6 +15,7 @@ from nlgcl_recbole.data.interactions import Interactions, damped
 from nlgcl_recbole.errors import UserError
 from nlgcl_recbole.models.base import GeneralGraphRecommender
 from nlgcl_recbole.ops import devices
+from nlgcl_recbole.ops.numba.sparse import search_rows
 from nlgcl_recbole.settings.schema import NegativeSampling, TrainingSettings
 
 Array = Any
@@ -35,8 +36,8 @@ class _DeviceGenerator:
     def integers(self, ends: torch.Tensor) -> torch.Tensor:
         return torch.randint(1 << 62, ends.shape, **self.options) % ends
 
-    def permutation(self, values: torch.Tensor) -> torch.Tensor:
-        return values[torch.randperm(len(values), **self.options)]
+    def shuffle(self, values: torch.Tensor) -> None:
+        values.copy_(values[torch.randperm(len(values), **self.options)])
 
 
 class UnseenItems:
@@ -64,20 +65,31 @@ class UnseenItems:
         row_start = seen_before[seen.indptr]
         self.room = ends[-1] - np.diff(row_start)
         # Over all users in turn: how many unseen points lie before each seen item.
-        offset = np.arange(seen.shape[0]) * ends[-1]
+        # A CPU searches each row apart, and so needs no order among them.
+        offset = np.arange(seen.shape[0]) * (0 if devices.is_cpu(device) else ends[-1])
         unseen_before = np.repeat(offset, np.diff(seen.indptr))
         unseen_before += (ends - weight)[seen.indices]
         unseen_before -= seen_before[:-1]
+        if self.uniform and devices.is_cpu(device) and seen.nnz < 2**31:
+            unseen_before = unseen_before.astype(np.int32)
         # With equal weights, `seen_before[n]` is `n`.
         seen_before = seen_before[:0].copy() if self.uniform else seen_before
         tables = ends, seen_before, row_start, self.room, offset, unseen_before
+        self._indptr = seen.indptr.astype(np.int64)
         self._tables = [_placed(table, device) for table in tables]
         self._search: Any = (np if devices.is_cpu(device) else torch).searchsorted
+
+    def _passed(self, unseen_before: Array, users: Array, keys: Array) -> Array:
+        """On a CPU, searching only the user's own row takes a tenth of the time."""
+        if not isinstance(keys, np.ndarray):
+            return self._search(unseen_before, keys, side="right")
+        search_rows(self._indptr, unseen_before, users, keys, places := np.empty_like(keys))
+        return places
 
     def draw(self, users: Array, rng: Any) -> Array:
         ends, seen_before, row_start, room, offset, unseen_before = self._tables
         point = rng.integers(room[users]) - row_start[users]
-        passed = self._search(unseen_before, offset[users] + point, side="right")
+        passed = self._passed(unseen_before, users, offset[users] + point)
         if self.uniform:
             return point + passed + 1
         return self._search(ends, point + seen_before[passed], side="right")
@@ -108,27 +120,30 @@ class Batches:
         self.shuffle = settings.shuffle
         self.unseen = UnseenItems(model.seen, self.args, model.device)
         has_negative = self.unseen.room[train.users] > 0
-        self.keys = _placed((train.users << 32 | train.items)[has_negative], model.device)
+        pairs = train if has_negative.all() else train[has_negative]
+        self.users, self.items = (_placed(ids, model.device) for ids in (pairs.users, pairs.items))
         weights = emphasis
         if train.weights is not None:
             weights = damped(train.weights) * (1 if emphasis is None else emphasis)
         self.weights = None if weights is None else weights[has_negative]
-        if not len(self.keys):
+        if not len(pairs):
             raise UserError("Every user has seen every item, so there is nothing to learn.")
         self.pairs_per_batch = max(1, settings.train_batch_size // self.args.sample_num)
 
     def __len__(self) -> int:
-        return -(-len(self.keys) // self.pairs_per_batch)
+        return -(-len(self.users) // self.pairs_per_batch)
 
     def epoch(self, seed: int, number: int) -> Iterator[Interaction]:
         """The same seed and number give the same draws, so a resumed run needs no state here."""
         model, times = self.model, self.args.sample_num
         is_cpu, seeded = devices.is_cpu(model.device), np.random.default_rng([seed, number])
         rng = seeded if is_cpu else _DeviceGenerator(seeded, model.device)
-        epoch = self.keys
+        epoch = self.users << 32
+        epoch |= self.items
         if self.weights is not None:
             epoch = epoch[_placed(_in_proportion(self.weights, seeded), model.device)]
-        epoch = rng.permutation(epoch) if self.shuffle else epoch
+        if self.shuffle:
+            rng.shuffle(epoch)
         for start in range(0, len(epoch), self.pairs_per_batch):
             keys = epoch[start : start + self.pairs_per_batch]
             # The loss does not depend on a batch's order, and a CPU looks sorted users up faster.

@@ -99,6 +99,9 @@ class Trainer(BaseTrainer):
             while self._steps_left(len(batches)):
                 began = time.perf_counter()
                 loss = self._train_epoch(batches, progress)
+                if self.ops.columns.is_split:
+                    # Validation gathers whole tables, which take the place of a step's buffers.
+                    self.ops.release()
                 with self.average.in_place_of_weights():
                     self._end_epoch(loss, began, validate, len(batches))
                 if after_epoch:

@@ -1,7 +1,7 @@
 """A group's exchanges, on `torch.distributed`."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -54,8 +54,11 @@ class Distributed(Group):
         for tensor in map(torch.as_tensor, arrays):
             dist.all_reduce(tensor, group=self._group_for(tensor))
 
-    def exchange(self, sent: Any, sizes: Sequence[int], received: Any, due: Sequence[int]) -> None:
-        dist.all_to_all_single(received, sent, list(due), list(sizes), self._group_for(sent))
+    def exchange(
+        self, sent: Any, sizes: Sequence[int], received: Any, due: Sequence[int]
+    ) -> Callable[[], object]:
+        group = self._group_for(sent)
+        return dist.all_to_all_single(received, sent, [*due], [*sizes], group, async_op=True).wait
 
     def follow(self) -> None:
         """On the other processes: do what the first one's `run` sends, until it sends nothing."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from nlgcl_recbole import memory
 from nlgcl_recbole.ops.columns import WHOLE, Columns
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
@@ -185,6 +186,7 @@ class NumbaOps:
 
     def release(self) -> None:
         self.buffers = Buffers()
+        memory.give_back()
 
     def ranker(self, device: torch.device, items: Array, allowed: Array) -> topk.Ranker:
         return topk.Ranker(items, allowed, self.workers.threads)
@@ -290,8 +292,7 @@ class _PairScores(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         ops, left, right = ctx.state
         x = _array(ctx.saved_tensors[0])
-        ends = np.concatenate([left, right]), np.concatenate([right, left])
-        matrix = sparse.group_by_row(len(x), *ends, np.tile(_array(grad), 2))
+        matrix = sparse.group_by_row(len(x), left, right, _array(grad), both_ways=True)
         out = ops.at_rows(matrix, np.arange(len(x)), _load(np.diff(matrix.indptr)), x)
         return None, torch.from_numpy(out), None, None
 

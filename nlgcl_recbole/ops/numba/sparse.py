@@ -17,10 +17,18 @@ class Csr(NamedTuple):
     weights: Array
 
 
-def group_by_row(n_rows: int, rows: Array, columns: Array, weights: Array) -> Csr:
-    """A stable counting sort of weighted pairs. Repeats stay apart."""
-    indptr, indices = np.zeros(n_rows + 2, np.int64), np.empty(len(rows), np.int32)
-    _fill_rows(rows, columns, weights, indptr, indices, ordered := np.empty_like(weights))
+def group_by_row(
+    n_rows: int, rows: Array, columns: Array, weights: Array, both_ways: bool = False
+) -> Csr:
+    """A stable counting sort of weighted pairs, and perhaps their mirrors. Repeats stay apart."""
+    ways = [(rows, columns), (columns, rows)][: 1 + both_ways]
+    indptr = np.zeros(n_rows + 2, np.int64)
+    indices, ordered = (np.empty(len(ways) * len(rows), t) for t in (np.int32, weights.dtype))
+    for way in ways:
+        indptr[2:] += np.bincount(way[0], minlength=n_rows)
+    indptr.cumsum(out=indptr)
+    for way in ways:
+        _fill_rows(*way, weights, indptr, indices, ordered)
     return Csr(indptr[:-1], indices, ordered)
 
 
@@ -30,14 +38,21 @@ def _fill_rows(
 ) -> None:
     """`indptr[row + 1]` moves from the row's start to its end."""
     for pair in range(len(rows)):
-        indptr[rows[pair] + 2] += 1
-    for row in range(len(indptr) - 1):
-        indptr[row + 1] += indptr[row]
-    for pair in range(len(rows)):
         place = indptr[rows[pair] + 1]
         indptr[rows[pair] + 1] = place + 1
         indices[place] = columns[pair]
         ordered[place] = weights[pair]
+
+
+@kernel()
+def search_rows(indptr: Array, values: Array, rows: Array, keys: Array, out: Array) -> None:
+    """The place after the last of `values` in each row that is at most its key. A row ascends."""
+    for query in range(len(keys)):
+        low, size = indptr[rows[query]], indptr[rows[query] + 1] - indptr[rows[query]]
+        while size > 1:
+            low += size // 2 * (values[low + size // 2 - 1] <= keys[query])
+            size -= size // 2
+        out[query] = low + (size > 0 and values[low] <= keys[query])
 
 
 @kernel()

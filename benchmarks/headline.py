@@ -1,18 +1,21 @@
-"""The paper's headline on pinterest: the authors' code to its end, with and without repeats."""
+"""The paper's headline on pinterest: the authors' code to its end, and what repeated pairs add."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 
 from benchmarks.common import Bench, Figures
+from nlgcl_recbole.ops.numba.runtime import all_cores
 
 _PAPERS_ROWS = 1_445_622
 # The authors' files have one setting for all sets. The paper's text names these for pinterest.
 _OF_THE_TEXT = "--n_layers=3", "--nl_groups=2", "--cl_temp=0.2", "--cl_reg=1e-5"
+_SOONER = "--learning_rate=5e-3", "--warm_up_step=0", "--stopping_step=20", "--epochs=20"
 _RUNS = {
-    "their files": ("distinct",),
-    "their files, repeats": ("repeated", "--keep_repeats"),
-    "their text, repeats": ("repeated", "--keep_repeats", *_OF_THE_TEXT),
+    "their files": ("--preset=official",),
+    "their files, sooner": ("--preset=official", *_SOONER),
+    "their text": ("--preset=official", *_OF_THE_TEXT),
+    "fast": ("--blend=false",),
 }
 
 
@@ -21,17 +24,15 @@ def headline(bench: Bench) -> Figures:
     files = sorted((bench.splits / "pinterest").glob("*.inter"))
     pairs = pd.concat(pd.read_csv(file, sep="\t") for file in files)
     repeats = pairs.sample(_PAPERS_ROWS - len(pairs), replace=True, random_state=0)
-    for name, rows in {"distinct": pairs, "repeated": pd.concat([pairs, repeats])}.items():
-        rows.to_csv(bench.scratch / f"{name}.inter", sep="\t", index=False)
+    pd.concat([pairs, repeats]).to_csv(data := bench.scratch / "rows.inter", sep="\t", index=False)
 
-    def measure(table: str, *flags: str) -> Figures:
-        data = bench.scratch / f"{table}.inter"
-        result = bench.train(data, "--preset=official", "--seed=2023", *flags)[1]
+    def measure(*flags: str) -> Figures:
+        result = bench.train(data, "--keep_repeats", "--seed=2023", *flags)[1]
         figures = {key: result[key] for key in ("best_epoch", "epochs", "wall")}
         for part in ("test", "test_unseen"):
-            figures |= {f"{part} {name}": value for name, value in result.get(part, {}).items()}
+            figures |= {f"{part} {name}": value for name, value in result[part].items()}
         return figures
 
-    with ThreadPoolExecutor(len(_RUNS)) as pool:
+    with ThreadPoolExecutor(max(1, all_cores() // bench.threads)) as pool:
         found = pool.map(lambda name: bench.kept(name, measure, *_RUNS[name]), _RUNS)
         return dict(zip(_RUNS, found, strict=True))

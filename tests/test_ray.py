@@ -68,9 +68,9 @@ def cluster(monkeypatch):
                 kill(node)
 
 
-def is_training(node):
+def is_at_work(node):
     with suppress(psutil.Error):
-        return any("run_trial" in " ".join(c.cmdline()) for c in node.children(recursive=True))
+        return any("perform" in " ".join(c.cmdline()) for c in node.children(recursive=True))
 
 
 @pytest.mark.skipif(not has_a_current_ray(), reason="no current Ray")
@@ -97,7 +97,7 @@ def test_a_search_that_loses_a_node_equals_a_serial_one(cluster):
         wait_for(lambda: Path("spread/experiment.json").exists() or search.poll() is not None)
         shutil.rmtree("in")
         wait_for(
-            lambda: any(Path("spread").glob("trials/*.safetensors")) and is_training(other_node)
+            lambda: any(Path("spread").glob("trials/*.safetensors")) and is_at_work(other_node)
         )
         kill(other_node)
         said = search.communicate(timeout=300)[1]
@@ -124,16 +124,11 @@ def test_a_users_class_reaches_nodes_that_cannot_import_it(cluster):
     assert spread.status.tolist() == ["ok"] and spread["ndcg@10"][0] == serial["ndcg@10"][0]
 
 
-def is_ranking(node):
-    with suppress(psutil.Error):
-        return any("perform" in " ".join(c.cmdline()) for c in node.children(recursive=True))
-
-
 @pytest.mark.skipif(not has_a_current_ray(), reason="no current Ray")
 def test_lists_from_a_cluster_that_loses_a_node_equal_those_made_here(cluster):
     address, other_node = cluster
     nl.train(clicks(3000, 900, 20), out="run", **QUICK)
-    words = ["recommend", "run", "-k=800", "--explain"]
+    words = ["recommend", "run", "--k=800", "--explain"]
     assert command(*words, "--out=here.csv").code == 0
     spread = psutil.Popen(
         [sys.executable, "-m", "nlgcl_recbole", *words, "--out=spread.csv", "--ray", address],
@@ -141,7 +136,7 @@ def test_lists_from_a_cluster_that_loses_a_node_equal_those_made_here(cluster):
         text=True,
     )
     try:
-        wait_for(lambda: is_ranking(other_node) or spread.poll() is not None)
+        wait_for(lambda: is_at_work(other_node) or spread.poll() is not None)
         assert spread.poll() is None, "it ended before the node could be lost"
         kill(other_node)
         said = spread.communicate(timeout=300)[1]

@@ -17,6 +17,7 @@ from nlgcl_recbole.models.registry import our_models, requested
 from nlgcl_recbole.ops.columns import Columns
 from nlgcl_recbole.pipeline import sharing
 from nlgcl_recbole.pipeline.factory import build_trainer
+from nlgcl_recbole.pipeline.fit import attempt
 from nlgcl_recbole.scoring import links
 from nlgcl_recbole.scoring.past import Past
 from nlgcl_recbole.training.isolation import isolated
@@ -44,6 +45,10 @@ ONE_THREAD = QUICK | {"threads": 1, "device": "cpu"}
 def group(request):
     with local_group(request.param) as group:
         yield group
+
+
+def some_group(size):
+    return type("Some", (Group,), {"size": size})()
 
 
 def loss_and_gradients(config, train):
@@ -158,6 +163,29 @@ def test_an_own_model_over_the_operations_is_shared(group):
     assert_same_run(nl.train(clicks(), nproc=group, **settings), nl.train(clicks(), **settings))
 
 
+def test_even_a_faint_term_over_whole_rows_is_refused(group):
+    Path("faint.py").write_text(
+        "import nlgcl_recbole as nl\n"
+        "class Faint(nl.NLGCL):\n"
+        "    def calculate_loss(self, interaction):\n"
+        "        first, *rest = super().calculate_loss(interaction)\n"
+        "        return first + 1e-8 * self.item_embedding.weight.norm(dim=1).sum(), *rest\n"
+    )
+    config, _ = prepared(clicks(), model=requested("faint.py:Faint"), **ONE_THREAD)
+    assert "reads whole rows" in sharing.together(group, refusal, config)
+
+
+def test_a_trial_that_runs_out_of_memory_in_one_process_does_not_pass_for_failed(monkeypatch):
+    def exhausted(*_):
+        raise MemoryError
+
+    config, split = prepared(clicks(), **ONE_THREAD)
+    monkeypatch.setattr(memory, "address_space_limit", lambda: 1 << 40)
+    assert "run out" in attempt(config, split, exhausted).error
+    with some_group(2).at_work(), pytest.raises(MemoryError):
+        attempt(config, split, exhausted)
+
+
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
@@ -195,8 +223,7 @@ def test_the_memory_check_counts_each_processs_share(group):
 def test_the_shares_of_any_width_cover_it_and_none_is_empty():
     for size in range(1, 10):
         for width in range(size, 140):
-            group = type("Some", (Group,), {"size": size})()
-            columns = Columns(width, group)
+            columns = Columns(width, some_group(size))
             covered = torch.cat([torch.arange(width)[share] for share in columns.shares])
             assert covered.tolist() == list(range(width))
             assert 0 < min(columns.widths) <= max(columns.widths) <= width / size + 8

@@ -38,7 +38,7 @@ def recommend(
     **table: Any,
 ) -> None:
     """Write each user's best items: user_id, item_id, rank, score."""
-    nl.load(run, threads=threads).recommend(
+    nl.load(run).recommend(
         typed(users),
         k,
         exclude=exclude,
@@ -49,6 +49,7 @@ def recommend(
         unknown=unknown,
         explain=explain,
         ray=ray,
+        threads=threads,
         out=out or "-",
         overwrite=overwrite,
         **options.given(**table),

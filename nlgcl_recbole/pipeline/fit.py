@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import redirect_stderr
+from contextlib import nullcontext, redirect_stderr
 from dataclasses import replace
 from io import StringIO
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from nlgcl_recbole import memory
 from nlgcl_recbole.data.split import Split
 from nlgcl_recbole.errors import UserError
+from nlgcl_recbole.group import current_group
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.pipeline.factory import build_trainer, on_this_machine
 from nlgcl_recbole.scoring.evaluator import Evaluation
@@ -105,8 +106,10 @@ def attempt(
     # A `device` with a number outranks `gpu_id`.
     if config.run.gpu_id == "0" and (n_gpus := torch.cuda.device_count()):
         config = config.changed(gpu_id=own_gpu(n_gpus))
+    # Where one of several processes runs out of memory, the rest would wait for it for ever.
+    explained = memory.explained() if current_group().size == 1 else nullcontext()
     try:
-        with memory.explained(), redirect_stderr(StringIO()) as said:
+        with explained, redirect_stderr(StringIO()) as said:
             result = way(config, split, **options)
     except UserError as error:
         return Failure(str(error))

@@ -64,8 +64,10 @@ def run(
     _say(config, f"Split{' in time' * data.split.is_future}: {counted(data.split.sizes)}")
     if plan.with_valid and not len(data.split.valid):
         raise UserError("--with_valid needs validation pairs, and this split has none.")
-    if plan.fits_twice:
-        together(group, _require_room, config, data.split.train.matrix.shape, data.summary["pairs"])
+    if plan.fits_twice or group.size > 1:
+        shape, pairs = data.split.train.matrix.shape, data.summary["pairs"]
+        trained = pairs if plan.fits_twice else len(data.split.train)
+        together(group, _require_room, config, shape, trained, pairs)
 
     if plan.auto and "chosen" not in plan.auto:
         began = time.perf_counter()
@@ -104,11 +106,12 @@ def run(
         from nlgcl_recbole.reports.run import run_report
 
         folder.finish(model, result, run_report(held_out, data.summary, whose, tested_again))
-    return Run(model, result, folder.path if folder else None, config.run.threads, tested_model)
+    threads = config.run.threads if group.size == 1 else None
+    return Run(model, result, folder.path if folder else None, threads, tested_model)
 
 
-def _require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:
-    require_room(on_this_machine(config), shape, pairs)
+def _require_room(config: RunConfig, *sizes: Any) -> None:
+    require_room(on_this_machine(config), *sizes)
 
 
 def _peaks() -> list[float]:

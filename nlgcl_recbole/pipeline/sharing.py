@@ -22,8 +22,8 @@ from nlgcl_recbole.training.replay import backward
 from nlgcl_recbole.training.sampler import Batches
 from nlgcl_recbole.training.trainer import Trainer
 
-# Of a float32 result's size: well above rounding, and well below a sum over too few columns.
-_TOLERANCE = 1e-4
+# Of a result's size. The trial is in float64, so that even a faint term shows above rounding.
+_TOLERANCE = 1e-11
 
 
 def together(
@@ -97,7 +97,7 @@ def _results(config: RunConfig) -> list[Tensor]:
     with isolated(config), redirect_stderr(StringIO()):
         trainer = build_trainer(config, pairs)
         assert isinstance(trainer, Trainer)
-        model, whole = trainer.model, trainer.model.ops.columns.whole
+        model, whole = trainer.model.double(), trainer.model.ops.columns.whole
         if len([*model.parameters()]) > len(model.tables):
             raise _refusal(config, "it has weights beside its two tables")
         for epoch in (0, config.training.epochs - 1):

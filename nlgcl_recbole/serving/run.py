@@ -113,7 +113,8 @@ class Run:
         tables and files of ids, as in `train`. `ray` is the address of a cluster that shares the
         users, with `threads` for each worker.
         """
-        k, threads = arguments.count("k", k), arguments.threads(threads) or self.threads
+        k = arguments.count("k", k)
+        threads = arguments.threads(threads) or (None if ray else self.threads)
         exclude, explain = self._exclude(exclude), arguments.flag("explain", explain)
         arguments.choice("unknown", unknown, "error", "popular")
         if ray is not None:

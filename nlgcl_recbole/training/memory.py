@@ -10,6 +10,7 @@ from nlgcl_recbole.settings.config import RunConfig
 
 # A tile of scores is made while the one before it is still held.
 _TILES = 2
+_BYTES_A_SENT_PAIR = 25
 
 
 def training_bytes(
@@ -45,16 +46,17 @@ def _free_on_gpu(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + cached
 
 
-def require_room(config: RunConfig, shape: tuple[int, int], pairs: int) -> None:
-    """A model that is not ours has no estimate."""
+def require_room(config: RunConfig, shape: tuple[int, int], pairs: int, unsent: int = 0) -> None:
+    """`unsent` pairs are yet to reach the other processes. A model not of ours has no estimate."""
     if not config.spec.is_ours:
         return
     (users, items), group, refusal = shape, current_group(), ""
     device = torch.device(config.run.device or "cpu")
     each = f", in each of {group.size} processes," * (group.size > 1)
+    data = _BYTES_A_SENT_PAIR * unsent * (group.rank > 0 and device.type == "cpu")
     try:
         memory.require(
-            training_bytes(config, users, items, pairs, group.size),
+            training_bytes(config, users, items, pairs, group.size) + data,
             f"Training on {users:,} users, {items:,} items and {pairs:,} pairs{each}",
             "Lower embedding_size or n_layers, or drop rare users and items with min_interactions.",
             _free_on_gpu(device) if device.type == "cuda" else None,

@@ -2,12 +2,14 @@
 
 import _thread
 import os
+import shutil
 import signal
 import socket
 import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
@@ -53,7 +55,7 @@ def _joined(
         # Torch puts a hook of its own there.
         stack.callback(setattr, sys, "excepthook", sys.excepthook)
         try:
-            dist.init_process_group("gloo", timeout=_TO_JOIN, **meeting)
+            dist.init_process_group("gloo", **meeting)
             stack.callback(dist.destroy_process_group)
             group, heartbeat = Distributed(*local), Heartbeat(silence, give_up)
         except RuntimeError as error:
@@ -93,6 +95,12 @@ def _require_same_versions(group: Group) -> None:
     own = f"nlgcl-recbole {__version__}, torch {torch.__version__} and NumPy {np.__version__}"
     if len(found := dict.fromkeys(group.each(own))) > 1:
         raise UserError(f"The machines have different versions: {'; '.join(found)}.")
+
+
+def _be_quiet() -> None:
+    """The first process says all that there is to say."""
+    console.quiet = True
+    warnings.simplefilter("ignore")
 
 
 def _leave(failure: str, speaks: bool) -> NoReturn:
@@ -144,7 +152,7 @@ def local_group(size: int) -> Iterator[Group]:
                 if not all(process.is_alive() for process in others):
                     raise UserError(LOST)
                 time.sleep(0.02)
-            meeting = {"store": store, "rank": 0, "world_size": size}
+            meeting = {"store": store, "rank": 0, "world_size": size, "timeout": _SILENCE}
             # No link can drop here, and a process that dies closes its sockets.
             with _joined((0, size, threads), NO_LIMIT, give_up, **meeting) as group:
                 yield group
@@ -155,7 +163,8 @@ def local_group(size: int) -> Iterator[Group]:
 
 
 def _follow_here(place: int, size: int, threads: int, path: str, parent: int) -> None:
-    rank, console.quiet = place + 1, True
+    rank = place + 1
+    _be_quiet()
     # Torch's launcher has this signal sent when the parent dies.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if os.getppid() != parent:
@@ -164,11 +173,13 @@ def _follow_here(place: int, size: int, threads: int, path: str, parent: int) ->
     def leave(failure: str) -> NoReturn:
         """The first process says what went wrong, unless it is the one that was lost."""
         time.sleep(_GRACE_SECONDS if rank == 1 else 0)
-        _leave(failure, rank == 1 and os.getppid() != parent)
+        if stands_in := rank == 1 and os.getppid() != parent:
+            shutil.rmtree(Path(path).parent, ignore_errors=True)
+        _leave(failure, stands_in)
 
     store = dist.FileStore(path)
     store.add("started", 1)
-    meeting = {"store": store, "rank": rank, "world_size": size}
+    meeting = {"store": store, "rank": rank, "world_size": size, "timeout": _TO_JOIN}
     try:
         with _joined((rank, size, threads), NO_LIMIT, lambda h: leave(h.failure), **meeting) as own:
             signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -190,8 +201,11 @@ def torchrun_group() -> Iterator[Distributed]:
 
     local = rank, size, max(1, all_cores() // size)
     try:
-        with _joined(local, _SILENCE, lambda heartbeat: leave(heartbeat.failure)) as group:
-            console.quiet = group.rank > 0
+        with _joined(
+            local, _SILENCE, lambda heartbeat: leave(heartbeat.failure), timeout=_TO_JOIN
+        ) as group:
+            if group.rank:
+                _be_quiet()
             yield group
     except UserError as error:
         console.quiet = False

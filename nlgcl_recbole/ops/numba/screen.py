@@ -48,7 +48,7 @@ class Rounded(NamedTuple):
         squares = _squares(items)
         is_outlier = squares > _OUTLYING**2 * np.quantile(squares, 0.99, method="higher")
         if is_outlier.any():
-            items = np.where(is_outlier[:, None], items[~is_outlier].mean(0), items)
+            items = np.where(is_outlier[:, None], items.mean(0, where=~is_outlier[:, None]), items)
         centred = items - items.mean(0)
         # Halfway to equal spreads, which shares a wide column's error between items and queries.
         steps = np.sqrt(np.sqrt(np.einsum("ij,ij->j", centred, centred, dtype=float) / len(items)))

@@ -91,7 +91,9 @@ def _blended(
         cooccurring = by_cooccurrence(past, threads)
         if not (model and config.run.blend):
             return _Signals(past, cooccurring, None)
-        return _Signals(past, cooccurring, blend_fit.blend_of(model, past, cooccurring, threads))
+        blend = blend_fit.blend_of(model, past, cooccurring, threads)
+        # Its first kind of link is the same up to a scale, so no second copy is held.
+        return _Signals(past, (blend.links.items[:, 0], blend.links.weights[:, 0]), blend)
 
     def fitted(blend: BlendScorer, question: Question, part: Interactions) -> blend_fit.Fit:
         judging = config.training.model_copy(update={"valid_metric": metric})

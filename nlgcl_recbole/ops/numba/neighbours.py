@@ -107,6 +107,7 @@ def _ridge_weights(
     start: int,
     stop: int,
     inverse: Array,
+    diagonal: Array,
     ids: Array,
     best: Array,
     items: Array,
@@ -117,7 +118,7 @@ def _ridge_weights(
     for item in range(start, stop):
         for other in range(n):
             entry = inverse[other, item] if other < item else inverse[item, other]
-            row[other] = -entry / inverse[other, other]
+            row[other] = -entry / diagonal[other]
             items[other], sizes[other] = other, abs(row[other])
         sizes[item] = 0
         positive = sizes[: keep_from(_TINY, items, sizes[:n])]
@@ -129,7 +130,9 @@ def ridge_weights(inverse: Array, n: int, workers: Workers) -> tuple[Array, Arra
     """The `n` entries of most size in each row of `I − Q / diag Q`, from `Q`'s upper triangle."""
     ids, best = np.zeros((len(inverse), n), np.int32), np.zeros((len(inverse), n), np.float32)
     find = with_scratch(_ridge_weights, len(inverse) + 1, *_ROWS)
-    workers.evenly(find, len(inverse), 30 * len(inverse), inverse, ids, best)
+    workers.evenly(
+        find, len(inverse), 30 * len(inverse), inverse, inverse.diagonal().copy(), ids, best
+    )
     return ids, best
 
 

@@ -20,7 +20,7 @@ Later = Callable[[], Tensor]
 
 
 class Columns:
-    """For one process they are all its own, and each method gives back what it is given."""
+    """For one process they are all its own, and nothing is exchanged."""
 
     def __init__(self, width: int = 0, group: Group = ALONE) -> None:
         self.width, self.group, self.is_split = width, group, group.size > 1
@@ -90,7 +90,12 @@ class Columns:
         for piece, share, width in zip(sent.split(sizes), self.shares, self.widths, strict=True):
             torch.cat([part[:, share] for part in parts], out=piece.view(-1, width))
         wait = self.group.exchange(sent, sizes, received.view(-1), [n * own for n in counts])
-        return lambda: (wait(), received)[1]
+
+        def columns() -> Tensor:
+            wait()
+            return received
+
+        return columns
 
 
 WHOLE = Columns()

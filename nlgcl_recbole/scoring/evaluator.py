@@ -105,7 +105,9 @@ class Evaluator:
         group = current_group()
         if len(own := rows[group.rank :: group.size]):
             ranked[own] = scorer.top_k(self.users[own], self.masked, self.k, rows=own)[0]
-        for rank in range(group.size if group.size > 1 else 0):
+        if group.size == 1:
+            return
+        for rank in range(group.size):
             theirs = rows[rank :: group.size]
             ranked[theirs] = group.value_of(rank, ranked[own] if rank == group.rank else None)
 

@@ -80,7 +80,7 @@ class UnseenItems:
         self._search: Any = (np if devices.is_cpu(device) else torch).searchsorted
 
     def _passed(self, unseen_before: Array, users: Array, keys: Array) -> Array:
-        """On a CPU, searching only the user's own row takes a tenth of the time."""
+        """On a CPU, searching only the user's own row is several times as fast."""
         if not isinstance(keys, np.ndarray):
             return self._search(unseen_before, keys, side="right")
         search_rows(self._indptr, unseen_before, users, keys, places := np.empty_like(keys))

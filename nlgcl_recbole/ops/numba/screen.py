@@ -57,7 +57,8 @@ class Rounded(NamedTuple):
         step = max(_longest(centred) / _LENGTH, max(centred.max(), -centred.min()) / 127) or 1
         centred /= step
         whole = np.rint(centred)
-        lengths = _longest(whole), _longest(np.subtract(centred, whole, centred)), _longest(items)
+        given = math.sqrt(squares[~is_outlier].max())
+        lengths = _longest(whole), _longest(np.subtract(centred, whole, centred)), given
         spare = (0, -len(items) % ITEMS), (0, items.shape[1] % 2)
         pairs = np.pad((whole + _ITEM_ZERO).astype(np.uint8), spare).view(np.int16)
         by_panel = pairs.reshape(-1, ITEMS, pairs.shape[1]).transpose(0, 2, 1)

@@ -20,7 +20,7 @@ from helpers import needs_gpu
 from nlgcl_recbole.models.backends import load_backend
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Softmax
-from nlgcl_recbole.ops.numba import runtime
+from nlgcl_recbole.ops.numba import bands, runtime
 from nlgcl_recbole.ops.numba.backend import NumbaOps
 from nlgcl_recbole.ops.torch.backend import TorchOps
 
@@ -79,6 +79,9 @@ ON_A_GPU = [pytest.param(f"{name} on cuda", marks=needs_gpu) for name in ("torch
 @pytest.fixture(params=["numba", "numba on 3 threads", "torch", "interpreted triton", *ON_A_GPU])
 def ops(request, monkeypatch):
     monkeypatch.setattr(runtime, "_WORTH_A_THREAD", 1)
+    if "3 threads" in request.param:
+        monkeypatch.setattr(bands, "_COLUMNS_A_BAND", 4)
+        monkeypatch.setattr(bands, "_FEWEST_NEIGHBOURS", 1)
     if "cuda" in request.param:
         return OnCuda(load_backend(request.param.split()[0], torch.device("cuda"), 1, 0))
     if "triton" in request.param:

@@ -75,19 +75,20 @@ class Graph:
         graph.item_factors = factors * np.sqrt(by_item.sum() / (by_item @ factors**2))
         return graph
 
+    def entries(self, dtype: torch.dtype) -> np.ndarray:
+        """Those of `Â`, in CSR order."""
+        scale = torch.from_numpy(self._divisors).to(dtype).rsqrt().numpy()
+        if self.item_factors is not None:
+            scale[self.n_users :] *= self.item_factors
+        entries = np.repeat(scale, self.degree)
+        entries *= scale[self.indices]
+        if self.pair_weights is not None:
+            entries *= self._mirrored()
+        return entries
+
     def weights(self, dtype: torch.dtype) -> Tensor:
-        """The entries of `Â` in CSR order, on the CPU."""
-
-        def build() -> Tensor:
-            scale = torch.from_numpy(self._divisors).to(dtype).rsqrt().numpy()
-            if self.item_factors is not None:
-                scale[self.n_users :] *= self.item_factors
-            entries = np.repeat(scale, self.degree) * scale[self.indices]
-            if self.pair_weights is not None:
-                entries *= self._mirrored()
-            return torch.from_numpy(entries)
-
-        return self.cached(("weights", dtype), build)
+        """The `entries`, kept on the CPU."""
+        return self.cached(("weights", dtype), lambda: torch.from_numpy(self.entries(dtype)))
 
     def degrees(self, like: Tensor) -> Tensor:
         key = "degrees", like.dtype, like.device

@@ -15,14 +15,13 @@ from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
+from nlgcl_recbole.ops.numba.bands import Band, bands_of
 from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, with_scratch
-from nlgcl_recbole.ops.numba.sparse import Array, Csr
+from nlgcl_recbole.ops.numba.sparse import Array, Csr, load_of
 from nlgcl_recbole.ops.shared_softmax import shared_log_partitions
 
-# Writing a row costs about as much as reading this many neighbours.
-_ROW_COST = 4
 _CANDIDATES_A_THREAD = 1 << 13
 
 
@@ -35,13 +34,8 @@ def _flat(tensor: Tensor) -> Array:
     return tensor.detach().view(-1).numpy()
 
 
-def _load(entries: Array) -> Array:
-    """The cumulative work of sparse rows with this many entries each."""
-    return np.concatenate([[0], np.cumsum(entries + _ROW_COST)])
-
-
 def _all_rows(graph: Graph) -> tuple[Array, Array]:
-    return graph.cached("all rows", lambda: (np.arange(graph.n_nodes), _load(graph.degree)))
+    return graph.cached("all rows", lambda: (np.arange(graph.n_nodes), load_of(graph.degree)))
 
 
 def _matrix(graph: Graph, weights: Tensor) -> Csr:
@@ -80,17 +74,18 @@ class NumbaOps:
         return Product.apply(self, self._multiply, graph, x, weights)
 
     def _multiply(self, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
-        matrix = _matrix(graph, graph.weights(x.dtype) if weights is None else weights)
-        return torch.from_numpy(self.at_rows(matrix, *_all_rows(graph), _array(x)))
+        if weights is None:
+            return torch.from_numpy(self.at_all_rows(bands_of(graph, x.dtype), _array(x)))
+        return torch.from_numpy(self.at_rows(_matrix(graph, weights), *_all_rows(graph), _array(x)))
 
     def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
-        users, items = slice(graph.n_users), slice(graph.n_users, None)
-        # The other side's rows are never read.
+        own, other = bands_of(graph, x.dtype)[:: 1 if to_users else -1]
+        # The rows of its own side are never read.
         table = self.rows_like(_array(x), graph.n_nodes)
-        table[items if to_users else users] = _array(x)
-        rows = _all_rows(graph)[0][users if to_users else items]
-        matrix = _matrix(graph, graph.weights(x.dtype))
-        return torch.from_numpy(self.at_rows(matrix, rows, _load(graph.degree[rows]), table))
+        table[other[0].nodes] = _array(x)
+        out = self.rows_like(table, graph.n_users if to_users else graph.n_items)
+        self._by_bands(own, table, False, out)
+        return torch.from_numpy(out)
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
         return self.columns.total(_PairScores.apply(self, table, _array(left), _array(right)))
@@ -127,7 +122,7 @@ class NumbaOps:
                 sparse.group_by_row(len(x.rows), a, b, w),
                 sparse.group_by_row(len(y.rows), b, a, w),
             )
-            positives.index = [(matrix, _load(np.diff(matrix.indptr))) for matrix in matrices]
+            positives.index = [(matrix, load_of(np.diff(matrix.indptr))) for matrix in matrices]
         for (matrix, load), (own, other) in zip(positives.index, [(x, y), (y, x)], strict=True):
             along, pulls = np.empty_like(own.inverse), np.empty(len(own.rows))
             given = matrix, *own[:2], *other[:2], temperature, cosine and not columns.is_split
@@ -205,8 +200,23 @@ class NumbaOps:
     def at_rows(self, matrix: Csr, rows: Array, load: Array, x: Array) -> Array:
         """`matrix[rows] @ x`."""
         out = self.rows_like(x, len(rows))
-        self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, x, out)
+        self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, x, False, out)
         return out
+
+    def at_all_rows(
+        self, sides: Sequence[Sequence[Band]], x: Array, onto: Array | None = None
+    ) -> Array:
+        """`Â x`, added to any array `onto`."""
+        out = self.rows_like(x, len(x)) if onto is None else onto
+        for bands in sides:
+            self._by_bands(bands, x, onto is not None, out[bands[0].nodes])
+        return out
+
+    def _by_bands(self, bands: Sequence[Band], x: Array, adds: bool, out: Array) -> None:
+        rows = np.arange(len(out))
+        for number, (_, matrix, load) in enumerate(bands):
+            given = matrix, rows, x, adds or number > 0, out
+            self.workers.by_load(sparse.product, load, x.shape[1], *given)
 
 
 class _Propagate(torch.autograd.Function):
@@ -222,8 +232,7 @@ class _Propagate(torch.autograd.Function):
         noise: float,
         *tables: Tensor,
     ) -> tuple[Tensor, ...]:
-        matrix = _matrix(graph, graph.weights(tables[0].dtype))
-        nodes, load = _all_rows(graph)
+        dtype, nodes = tables[0].dtype, _all_rows(graph)[0]
         wanted = nodes if rows is None else _array(rows)
         # With every node wanted, a compact layer must not be mistaken for a whole one.
         if len(wanted) == len(nodes) and not np.array_equal(wanted, nodes):
@@ -238,8 +247,11 @@ class _Propagate(torch.autograd.Function):
             start += len(table)
         layers = [ops.only(layer, wanted)]
         for depth in range(1, n_layers + 1):
-            part = (nodes, load) if depth < n_layers else (wanted, _load(graph.degree[wanted]))
-            layer = ops.at_rows(matrix, *part, layer)
+            if depth < n_layers or len(wanted) == len(nodes):
+                layer = ops.at_all_rows(bands_of(graph, dtype), layer)
+            else:
+                matrix = _matrix(graph, graph.weights(dtype))
+                layer = ops.at_rows(matrix, wanted, load_of(graph.degree[wanted]), layer)
             if noise:
                 key = int(torch.randint(1 << 32, ()))
                 width = ops.columns.width or layer.shape[1]
@@ -250,29 +262,35 @@ class _Propagate(torch.autograd.Function):
         ops.workers.evenly(sparse.mean_of, len(mean), mean.shape[1], tuple(layers), mean)
 
         ctx.set_materialize_grads(False)
-        ctx.state = ops, matrix, load, wanted, [len(table) for table in tables]
+        ctx.state = ops, graph, dtype, wanted, [len(table) for table in tables]
         return tuple(torch.from_numpy(array) for array in (*layers, mean))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        ops, matrix, load, wanted, sizes = ctx.state
+        ops, graph, dtype, wanted, sizes = ctx.state
         n_nodes, share = sum(sizes), 1 / (len(grads) - 1)
         some = _array(next(grad for grad in grads if grad is not None))
         *of_layers, of_mean = (some[:0] if grad is None else _array(grad) for grad in grads)
         of_mean = of_mean if len(of_mean) else np.zeros_like(some)
-        slot = np.full(n_nodes, -1, np.int32)
-        slot[wanted] = np.arange(len(wanted))
+        places, slot = np.arange(len(wanted), dtype=np.int32), np.full(n_nodes, -1, np.int32)
+        slot[wanted] = places
 
-        top, flat_mean = of_layers.pop(), of_mean.ravel()
-        above = ops.rows_like(some, len(some))
-        terms = (1.0, top.ravel()) if len(top) else (0.0, flat_mean)
-        ops.workers.evenly(sparse.combine, above.size, 1, *terms, share, flat_mean, above.ravel())
+        def direct(of_layer: Array, slot: Array) -> Array:
+            out, given = ops.rows_like(some, len(slot)), (slot, of_layer, of_mean, share)
+            ops.workers.evenly(sparse.direct_gradient, *out.shape, *given, out)
+            return out
+
+        # Horner's rule: a layer's gradient is its direct one, plus `Â` times the one above.
+        above = direct(of_layers.pop(), places)
         for of_layer in reversed(of_layers):
-            out = ops.rows_like(some, n_nodes)
-            arguments = matrix, slot, above, of_layer, of_mean, share, out
-            step = with_scratch(sparse.horner_step, len(above) + 1, np.int32, out.dtype)
-            ops.workers.by_load(step, load, out.shape[1], *arguments)
+            out = direct(of_layer, slot)
+            if len(above) == n_nodes:
+                ops.at_all_rows(bands_of(graph, dtype), above, out)
+            else:
+                add = with_scratch(sparse.add_compact_product, len(above) + 1, np.int32, out.dtype)
+                given = _matrix(graph, graph.weights(dtype)), slot, above, out
+                ops.workers.by_load(add, _all_rows(graph)[1], out.shape[1], *given)
             above = out
         return None, None, None, None, None, *torch.from_numpy(above).split(sizes)
 
@@ -293,7 +311,7 @@ class _PairScores(torch.autograd.Function):
         ops, left, right = ctx.state
         x = _array(ctx.saved_tensors[0])
         matrix = sparse.group_by_row(len(x), left, right, _array(grad), both_ways=True)
-        out = ops.at_rows(matrix, np.arange(len(x)), _load(np.diff(matrix.indptr)), x)
+        out = ops.at_rows(matrix, np.arange(len(x)), load_of(np.diff(matrix.indptr)), x)
         return None, torch.from_numpy(out), None, None
 
 

@@ -11,8 +11,8 @@ from nlgcl_recbole.ops.numba.compiling import helper, kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
 from nlgcl_recbole.ops.numba.panel import COLUMNS, ROWS, multiply, multiply_transposed
 from nlgcl_recbole.ops.numba.runtime import aligned
-from nlgcl_recbole.ops.numba.sparse import Array, Csr
-from nlgcl_recbole.ops.numba.vectors import cpu_has, dot_rows
+from nlgcl_recbole.ops.numba.sparse import AHEAD, Array, Csr
+from nlgcl_recbole.ops.numba.vectors import cpu_has, dot_rows, prefetch_row
 
 NORM_FLOOR = 1e-12
 # The most logits in a tile, and the most anchors. Narrow vectors read a tile in strips, and the
@@ -81,6 +81,8 @@ class _Scratch(NamedTuple):
 def _unit_rows(x: Array, inverse: Array, rows: Array, scale: float, out: Array) -> None:
     """The last row is repeated to fill `out`."""
     for r in range(len(out)):
+        if r + AHEAD < len(rows):
+            prefetch_row(x, rows[r + AHEAD])
         row = rows[r if r < len(rows) else -1]
         factor = x.dtype.type(inverse[row] * scale)
         for k in range(x.shape[1]):
@@ -194,6 +196,8 @@ def softmax_jobs(in_bfloat16: bool, *arguments: Any) -> None:
 def add_candidate_grads(candidates: Array, jobs: Array, grads: Array, y_grad: Array) -> None:
     for job in range(len(jobs)):
         for c in range(candidates.shape[1]):
+            if c + AHEAD < candidates.shape[1]:
+                prefetch_row(y_grad, candidates[jobs[job, 2], c + AHEAD])
             row = candidates[jobs[job, 2], c]
             for k in range(y_grad.shape[1]):
                 y_grad[row, k] += grads[job, c, k]

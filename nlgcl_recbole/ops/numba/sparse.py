@@ -6,15 +6,24 @@ import numpy as np
 
 from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.gather import add_rows
-from nlgcl_recbole.ops.numba.vectors import dot_rows
+from nlgcl_recbole.ops.numba.vectors import dot_rows, prefetch_row
 
 Array = np.ndarray
+# Writing a row costs about as much as reading this many neighbours.
+_ROW_COST = 4
+# A loop that jumps about in a large array asks for its memory this many turns ahead.
+AHEAD = 16
 
 
 class Csr(NamedTuple):
     indptr: Array
     indices: Array
     weights: Array
+
+
+def load_of(entries: Array) -> Array:
+    """The cumulative work of sparse rows with this many entries each."""
+    return np.concatenate([[0], np.cumsum(entries + _ROW_COST)])
 
 
 def group_by_row(
@@ -56,37 +65,41 @@ def search_rows(indptr: Array, values: Array, rows: Array, keys: Array, out: Arr
 
 
 @kernel()
-def product(start: int, stop: int, matrix: Csr, rows: Array, x: Array, out: Array) -> None:
-    """`out = matrix[rows] @ x`."""
+def product(
+    start: int, stop: int, matrix: Csr, rows: Array, x: Array, adds: bool, out: Array
+) -> None:
+    """`out = matrix[rows] @ x`, or if it `adds`, `out += matrix[rows] @ x`."""
     indptr, indices, weights = matrix
     for r in range(start, stop):
-        for k in range(x.shape[1]):
+        for k in range(0 if adds else x.shape[1]):
             out[r, k] = 0
         add_rows(out, r, x, indices, weights, indptr[rows[r]], indptr[rows[r] + 1])
 
 
 @kernel()
-def horner_step(
-    start: int,
-    stop: int,
-    matrix: Csr,
-    slot: Array,
-    above: Array,
-    of_layer: Array,
-    of_mean: Array,
-    share: float,
-    out: Array,
-    ids: Array,
-    w: Array,
+def add_compact_product(
+    start: int, stop: int, matrix: Csr, slot: Array, x: Array, out: Array, ids: Array, w: Array
 ) -> None:
-    """`out = matrix @ above + of_layer + share · of_mean`: one layer's gradient.
+    """`out += matrix @ x`, where `x` holds node `v` at row `slot[v]`, and is zero where that is −1.
 
-    `of_layer` (which may be empty) and `of_mean` hold node `v` at row `slot[v]`, and are zero
-    where that is −1. So does `above`, if it has fewer rows than there are nodes. `ids` and
-    `w` are scratch, longer than any row.
+    `ids` and `w` are scratch, longer than `x`.
     """
     indptr, indices, weights = matrix
-    compact = len(above) < len(out)
+    for v in range(start, stop):
+        # Unsigned, so that numba checks no index for being negative.
+        kept = np.uint64(0)
+        for e in range(np.uint64(indptr[v]), np.uint64(indptr[v + 1])):
+            place = slot[np.uint32(indices[e])]
+            ids[kept], w[kept] = place, weights[e]
+            kept += np.uint64(place >= 0)
+        add_rows(out, v, x, ids[:kept], w, 0, np.int64(kept))
+
+
+@kernel()
+def direct_gradient(
+    start: int, stop: int, slot: Array, of_layer: Array, of_mean: Array, share: float, out: Array
+) -> None:
+    """`out = (of_layer + share · of_mean)[slot]`, or 0 at a slot of −1. `of_layer` may be empty."""
     scale = out.dtype.type(share)
     for v in range(start, stop):
         own = slot[v]
@@ -99,33 +112,16 @@ def horner_step(
         else:
             for k in range(out.shape[1]):
                 out[v, k] = scale * of_mean[own, k]
-        if compact:
-            # Unsigned, so that numba checks no index for being negative.
-            kept = np.uint64(0)
-            for e in range(np.uint64(indptr[v]), np.uint64(indptr[v + 1])):
-                place = slot[np.uint32(indices[e])]
-                ids[kept], w[kept] = place, weights[e]
-                kept += np.uint64(place >= 0)
-            add_rows(out, v, above, ids[:kept], w, 0, np.int64(kept))
-        else:
-            add_rows(out, v, above, indices, weights, indptr[v], indptr[v + 1])
 
 
 @kernel()
 def take_rows(start: int, stop: int, x: Array, rows: Array, out: Array) -> None:
     for r in range(start, stop):
+        if r + AHEAD < stop:
+            prefetch_row(x, rows[r + AHEAD])
         row = rows[r]
         for k in range(x.shape[1]):
             out[r, k] = x[row, k]
-
-
-@kernel()
-def combine(start: int, stop: int, a: float, x: Array, b: float, y: Array, out: Array) -> None:
-    """`out = a · x + b · y`, on flat arrays; `out` must be neither."""
-    wx, wy = out.dtype.type(a), out.dtype.type(b)
-    x, y, out = x[start:stop], y[start:stop], out[start:stop]
-    for k in range(len(out)):
-        out[k] = wx * x[k] + wy * y[k]
 
 
 @kernel()
@@ -142,4 +138,7 @@ def mean_of(start: int, stop: int, layers: tuple[Array, ...], out: Array) -> Non
 @kernel()
 def pair_dots(start: int, stop: int, table: Array, left: Array, right: Array, out: Array) -> None:
     for p in range(start, stop):
+        if p + AHEAD < stop:
+            prefetch_row(table, left[p + AHEAD])
+            prefetch_row(table, right[p + AHEAD])
         out[p] = dot_rows(table, left[p], table, right[p])

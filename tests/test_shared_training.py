@@ -175,6 +175,17 @@ def test_even_a_faint_term_over_whole_rows_is_refused(group):
     assert "reads whole rows" in sharing.together(group, refusal, config)
 
 
+def test_a_saved_buffer_with_a_share_of_the_columns_is_refused(group):
+    Path("kept.py").write_text(
+        "import nlgcl_recbole as nl\n"
+        "class Kept(nl.NLGCL):\n"
+        "    def setup(self):\n"
+        "        self.register_buffer('start', self.item_embedding.weight.detach().clone())\n"
+    )
+    config, _ = prepared(clicks(), model=requested("kept.py:Kept"), **ONE_THREAD)
+    assert "saves a buffer" in sharing.together(group, refusal, config)
+
+
 def test_a_trial_that_runs_out_of_memory_in_one_process_does_not_pass_for_failed(monkeypatch):
     def exhausted(*_):
         raise MemoryError

@@ -24,6 +24,11 @@ from nlgcl_recbole.training.trainer import Trainer
 
 # Of a result's size. The trial is in float64, so that even a faint term shows above rounding.
 _TOLERANCE = 1e-11
+# For a difference in each part of `_results`.
+_REASONS = (
+    "it reads whole rows of its tables outside our operations",
+    "it saves a buffer that depends on a process's own columns",
+)
 
 
 def together(
@@ -83,14 +88,18 @@ def _compare_shared_with_whole(config: RunConfig) -> None:
         raise _refusal(
             config, f"with only some columns of its tables it raised {error!r}"
         ) from error
-    pairs = zip(wanted, found, strict=True)
-    is_same = all(torch.dist(one, other) <= _TOLERANCE * one.norm() for one, other in pairs)
-    if not all(group.each(is_same)):
-        raise _refusal(config, "it reads whole rows of its tables outside our operations")
+    for reason, whole, shared in zip(_REASONS, wanted, found, strict=True):
+        if not all(group.each(all(map(_is_same, whole, shared)))):
+            raise _refusal(config, reason)
 
 
-def _results(config: RunConfig) -> list[Tensor]:
-    """The loss's parts and the gradients, in the first epoch and in the last; and the vectors."""
+def _is_same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and bool(torch.dist(one, other) <= _TOLERANCE * one.norm())
+
+
+def _results(config: RunConfig) -> tuple[list[Tensor], list[Tensor]]:
+    """The loss's parts and the gradients in the first and the last epoch, with the vectors; and
+    the buffers that a run saves."""
     ids = [str(number) for number in range(200)]
     users, items = np.random.default_rng(0).integers(1, len(ids) + 1, (2, 3000))
     pairs, results = Interactions(ids, ids, users, items).deduplicated(), []
@@ -105,4 +114,6 @@ def _results(config: RunConfig) -> list[Tensor]:
             batch = next(Batches(model, pairs, config.training).epoch(0, epoch))
             results += [*backward(model, batch)]
             results += [whole(table.grad) for table in model.tables if table.grad is not None]
-        return results + [whole(side) for side in model.eval().vectors()]
+        results += [whole(side) for side in model.eval().vectors()]
+        saved = model.state_dict()
+        return results, [buffer.double() for name, buffer in model.named_buffers() if name in saved]

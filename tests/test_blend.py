@@ -266,11 +266,33 @@ def test_a_metric_of_variety_does_not_judge_the_blend():
     assert varied == usual and usual["metric"] == "NDCG@10"
 
 
+def judged(values):
+    return Evaluation({"ndcg@10": values.mean()}, {"ndcg@10": values}, values, *[None] * 4)
+
+
+@pytest.mark.parametrize(
+    ("users", "gain", "spread", "goes"),
+    [(4000, 0.004, 0, True), (4000, 0.006, 0, False), (4000, 0, 0.2, False), (100, 0, 0, False)],
+)
+def test_links_go_only_if_many_users_show_that_they_add_nothing(users, gain, spread, goes):
+    without = np.ones(users) - gain + np.tile([spread, -spread], users // 2)
+    assert blend_fit._is_as_good(judged(without), judged(np.ones(users))) == goes
+
+
+def test_a_blend_without_its_links_reports_and_serves_the_dot_product(monkeypatch):
+    monkeypatch.setattr(blend_fit, "_is_as_good", lambda *_: True)
+    run = nl.train(clicks(), out="r", **QUICK)
+    blend, users = run.recommender.scorer, np.arange(1, 121)
+    assert run.result["blend"]["dot_product_share"] == 1 and not blend.weights.links.any()
+    assert nl.evaluate("r") == pytest.approx(run.result["test"])
+    items, scores = blend.top_k(users, blend.trained.matrix, 5)
+    products = blend.queries(users) @ blend.item_table.T
+    assert_allclose(scores, np.take_along_axis(products, items, 1), atol=1e-5)
+    assert run.recommend(explain=True)["because_1"].notna().any()
+
+
 @pytest.mark.parametrize(("lead", "trust"), [(-0.01, 0), (0.05, 0.25), (0.1, 1), (0.3, 1)])
 def test_a_lead_over_popularity_is_trusted_from_two_standard_errors(lead, trust):
-    def judged(values):
-        return Evaluation({"ndcg@10": values.mean()}, {"ndcg@10": values}, *[None] * 5)
-
     # The standard error of these hundred differences is 0.05.
     differences = lead + np.tile([0.5, -0.5], 50)
     assert blend_fit._trust(judged(differences), judged(np.zeros(100))) == pytest.approx(trust)

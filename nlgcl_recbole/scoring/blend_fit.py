@@ -20,6 +20,8 @@ _NEWTON_STEPS = 3
 _PULL = 1.0
 # Some of the fit always stays, so that ties are broken and exported vectors differ by user.
 _FARTHEST = 0.95
+# The sparse terms can double the time of a list, so they go if they surely add less than this.
+_NEGLIGIBLE = 0.005
 # In an update, the weights so far count as this many users' evidence.
 _MEMORY = 500
 
@@ -163,13 +165,16 @@ def fit_weights(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | Non
     if doubt := min(1 - _trust(best, simple), _FARTHEST) * (best.merit != simple.merit):
         best = judged(weights := moved(popular, doubt))
 
+    dense = weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)
+    if _is_as_good(of_dense := judged(dense), best):
+        weights, best = dense, of_dense
+
     whole, contributions = shortlists.ndcg(weights.flat), {}
     for name, group in weights._asdict().items():
         if group.size and whole:
             without = weights._replace(**{name: 0 * group})
             contributions[name] = 1 - shortlists.ndcg(without.flat) / whole
-    dense = judged(weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)).merit
-    return Fit(weights, contributions, dense / best.merit if best.merit else None, doubt)
+    return Fit(weights, contributions, of_dense.merit / best.merit if best.merit else None, doubt)
 
 
 def nudged(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | None) -> Weights:
@@ -182,11 +187,21 @@ def nudged(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | None) ->
     return weights.shaped(weights.flat + step * n_users / (n_users + _MEMORY))
 
 
+def _lead(one: Evaluation, other: Evaluation) -> tuple[float, float]:
+    """The first one's mean lead, and two standard errors of it."""
+    (ours,), (theirs,) = one.per_user.values(), other.per_user.values()
+    return float(np.mean(ours - theirs)), 2 * float(np.std(ours - theirs)) / len(ours) ** 0.5
+
+
 def _trust(one: Evaluation, other: Evaluation) -> float:
     """From 0 to 1, as the first one's lead grows to two standard errors."""
-    (ours,), (theirs,) = one.per_user.values(), other.per_user.values()
-    lead, variance = max(0.0, np.mean(ours - theirs)), np.var(ours - theirs) / len(ours)
-    return float(min(1, lead**2 / (4 * variance)) if variance else lead > 0)
+    lead, margin = _lead(one, other)
+    return min(1, (max(0, lead) / margin) ** 2) if margin else float(lead > 0)
+
+
+def _is_as_good(simpler: Evaluation, other: Evaluation) -> bool:
+    """Few users may have the same hits by chance, so it takes a whole sample to show this."""
+    return len(other.users) >= MOST_USERS and sum(_lead(other, simpler)) < _NEGLIGIBLE * other.merit
 
 
 def _only(like: Weights, choose: Callable[[Weights], np.ndarray]) -> Weights:

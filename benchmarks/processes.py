@@ -11,6 +11,7 @@ import psutil
 from benchmarks.accuracy import SEEDS
 from benchmarks.common import Bench, Figures, loaded, planted_pairs
 from benchmarks.scale import SHAPES
+from nlgcl_recbole import memory
 from nlgcl_recbole.data.interactions import Interactions
 from nlgcl_recbole.group import ALONE, Group
 from nlgcl_recbole.models.registry import resolve
@@ -71,6 +72,8 @@ def _steps(bench: Bench, name: str) -> Figures:
 
 def shared_steps(bench: Bench) -> Figures:
     """The traffic is that of the loopback interface, so nothing else should use it."""
+    # As in the command.
+    memory.keep_freed()
     return {name: _steps(bench, name) for name in ("a tenth", "15 million")}
 
 

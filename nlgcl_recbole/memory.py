@@ -20,7 +20,8 @@ _MIB_TO_SERVE, _MIB_TO_TRAIN, _MIB_A_CORE = 640, 1536, 96
 _MOST_CORES = 64
 # With less than this beyond the libraries' own need, the allocators must not reserve ahead.
 _AMPLE_MIB = 4096
-_M_ARENA_MAX = -8
+# The numbers of glibc's settings.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def address_space_limit() -> int | None:
@@ -56,11 +57,24 @@ def require_libraries(with_torch: bool) -> None:
 
 def _reserve_nothing_ahead() -> None:
     """Arrow takes 1 GiB at once, and glibc 64 MiB a thread. A later import then hangs or dies."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    _glibc("mallopt", _M_ARENA_MAX, 1)
+
+
+def keep_freed() -> None:
+    """Spares each step faulting its small arrays in again. It lasts, so only our own processes
+    call it."""
+    _glibc("mallopt", _M_MMAP_THRESHOLD, 32 << 20)
+    _glibc("mallopt", _M_TRIM_THRESHOLD, 256 << 20)
+
+
+def _glibc(name: str, *arguments: int) -> bool:
+    """Calls the function, and says whether this system has it."""
     import ctypes
 
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+    if function := sys.platform == "linux" and getattr(ctypes.CDLL(None), name, None):
+        function(*arguments)
+    return bool(function)
 
 
 @contextmanager
@@ -124,12 +138,7 @@ def peak_mib() -> float:
 
 def give_back() -> bool:
     """Return freed memory to the system, where large arrays can use it. Only glibc can."""
-    import ctypes
-
-    if sys.platform != "linux" or not (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        return False
-    trim(0)
-    return True
+    return _glibc("malloc_trim", 0)
 
 
 def reset_peak() -> bool:

@@ -121,6 +121,14 @@ def random_seen(users, items, density, seed):
     return sp.csr_array(np.random.default_rng(seed).random((users, items)) < density)
 
 
+def test_bands_change_no_bit_of_a_product(monkeypatch):
+    seen, x = random_seen(130, 90, 0.5, 0), torch.randn(220, 9)
+    monkeypatch.setattr(bands, "_COLUMNS_A_BAND", 20)
+    graph, ops = Graph(seen).with_item_exponent(0.3), NumbaOps(1)
+    assert [len(bands.bands_of(graph, x.dtype, way)) for way in (True, False)] == [3, 5]
+    assert torch.equal(ops.propagate(graph, [x], 1).layers[1], ops.product(graph, x))
+
+
 @given(seeds, dtypes, st.integers(1, 150), st.integers(1, 4), st.booleans(), st.floats(0, 1))
 def test_propagation(ops, seed, dtype, width, n_layers, some_rows, density):
     torch.manual_seed(seed)

@@ -52,6 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Importing torch makes a million lasting objects, which the collector would scan again and
     # again, and once more at exit.
     gc.set_threshold(200_000)
+    memory.keep_freed()
     try:
         with signals_as_exceptions(), memory.explained():
             try:

@@ -63,7 +63,8 @@ class ContrastForm:
     def positives(self) -> Positives:
         users, items = self.batch.users, self.batch.items
         weights = torch.cat([self.shares * weight for weight in self.side_weights])
-        return Positives(torch.cat([users, items]), torch.cat([items, users]), weights)
+        ends = torch.cat([users, items, users])
+        return Positives(ends[: len(weights)], ends[len(users) :], weights)
 
     def pools(self) -> tuple[Tensor, Tensor]:
         """The users and the items that can be candidates, with repeats."""

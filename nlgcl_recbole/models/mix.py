@@ -81,31 +81,34 @@ class Shortlists:
     """
 
     def __init__(self, layers: Layers, users: Tensor, items: Tensor, wanted: Tensor) -> None:
-        self.layers, self.users, self.wanted = layers, users, wanted
+        self.layers, self.wanted = layers, wanted
         self.items, self.is_padding = items + layers.n_users, items == 0
         own = torch.stack([layer[users] for layer in layers.layers], 2)
-        # [users, candidates, the item's layer, the user's layer], with few rows gathered at a time.
+        # Few rows are gathered at a time.
         blocks = list(zip(self.items.split(64), own.split(64), strict=True))
         by_item_layer = [
             torch.cat([x.index_select(0, i.ravel()).view(*i.shape, -1) @ u for i, u in blocks])
             for x in layers.layers
         ]
-        self.products = layers.columns.total(torch.stack(by_item_layer, 2))
-        self.features = layers.features[users], layers.features[self.items]
+        # [the item's layer, the user's layer, users, candidates]: torch is slow on short rows.
+        products = torch.stack([part.permute(2, 0, 1) for part in by_item_layer])
+        self.products, self.nodes = layers.columns.total(products), (users[:, None], self.items)
+        self.features = [
+            layers.features[ids].permute(2, 3, 0, 1).contiguous() for ids in self.nodes
+        ]
 
     def derivatives(self, mix: Tensor) -> tuple[Tensor, Tensor]:
         """The gradient and Gauss-Newton Hessian of `−Σ wanted · log softmax(scores)`."""
-        weights = self.layers.weights(mix)
-        of_user, of_item = weights[self.users], weights[self.items]
-        terms = self.products * of_item[..., None] * of_user[:, None, None]
-        by_user_layer, by_item_layer = terms.sum(2), terms.sum(3)
-        user_slopes = (by_user_layer[..., None] * self.features[0][:, None]).flatten(2)
-        item_slopes = (by_item_layer[..., None] * self.features[1]).flatten(2)
-        slopes = torch.cat([user_slopes, item_slopes], 2)
-        chance = by_item_layer.sum(2).masked_fill(self.is_padding, -torch.inf).softmax(1)
-        slopes = (slopes - chance[:, None] @ slopes).flatten(0, 1)
-        expected = (chance * self.wanted.sum(1, keepdim=True)).view(-1, 1)
-        return -self.wanted.ravel() @ slopes, slopes.T @ (expected * slopes)
+        weights = self.layers.weights(mix).T.contiguous()
+        of_user, of_item = (weights[:, ids] for ids in self.nodes)
+        terms = self.products * of_item[:, None] * of_user
+        by_layer = terms.sum(0), terms.sum(1)
+        sides = zip(by_layer, self.features, strict=True)
+        slopes = torch.cat([side[:, None] * features for side, features in sides]).flatten(0, 1)
+        chance = by_layer[1].sum(0).masked_fill(self.is_padding, -torch.inf).softmax(1)
+        slopes = slopes.sub_((slopes * chance).sum(2, keepdim=True)).flatten(1)
+        expected = (chance * self.wanted.sum(1, keepdim=True)).ravel()
+        return slopes @ -self.wanted.ravel(), slopes * expected @ slopes.T
 
     def improved(self, mix: Tensor) -> Tensor:
         for _ in range(_NEWTON_STEPS):

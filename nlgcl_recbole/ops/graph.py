@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -23,22 +24,25 @@ class Graph:
     def __init__(self, seen: sp.csr_array, pair_weights: np.ndarray | None = None) -> None:
         self.n_users, self.n_items = seen.shape
         self.n_nodes, self.n_pairs = self.n_users + self.n_items, seen.nnz
-        by_item = seen.tocsc()
-        self.indptr = np.concatenate([seen.indptr, by_item.indptr[1:].astype(np.int64) + seen.nnz])
-        self.indices = np.concatenate([seen.indices + self.n_users, by_item.indices], dtype="int32")
-        self.degree = self._normalising_degree = np.diff(self.indptr)
-        self.pair_weights = pair_weights
+        self._seen, self.pair_weights = seen, pair_weights
+        of_items = np.bincount(seen.indices, minlength=self.n_items)
+        self.degree = self._normalising_degree = np.concatenate([np.diff(seen.indptr), of_items])
+        self.indptr = np.append(0, self.degree.cumsum())
         if pair_weights is not None:
-            self._normalising_degree = np.bincount(self.indices, self._mirrored(), self.n_nodes)
+            weighted = self._with_entries(pair_weights.astype(float))
+            self._normalising_degree = np.concatenate([weighted.sum(1), weighted.sum(0)])
         self.item_exponent = 0.5
         self.item_factors: np.ndarray | None = None
         self._derived: dict[Hashable, Any] = {}
 
-    def _mirrored(self) -> np.ndarray:
-        """The pair's weight for each entry of `Â`."""
-        assert self.pair_weights is not None
-        by_item = np.argsort(self.indices[: self.n_pairs], kind="stable")
-        return np.concatenate([self.pair_weights, self.pair_weights[by_item]])
+    def _with_entries(self, entries: np.ndarray) -> sp.csr_array:
+        return sp.csr_array((entries, self._seen.indices, self._seen.indptr), self._seen.shape)
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """The column of each entry of `Â`."""
+        sides = self._seen.indices + self.n_users, self._seen.tocsc().indices
+        return np.concatenate(sides, dtype="int32")
 
     @property
     def _divisors(self) -> np.ndarray:
@@ -53,7 +57,7 @@ class Graph:
     def keeping(self, kept: Tensor) -> "Graph":
         """The graph of the pairs that `kept` marks, normalised by its own degrees."""
         mask = kept.cpu().numpy()
-        items = self.indices[: self.n_pairs][mask] - self.n_users
+        items = self._seen.indices[mask]
         indptr = np.append(0, mask.cumsum())[self.indptr[: self.n_users + 1]]
         entries = np.ones(len(items), bool), items, indptr.astype(np.int32)
         weights = None if self.pair_weights is None else self.pair_weights[mask]
@@ -68,27 +72,32 @@ class Graph:
         factors = degree[self.n_users :] ** (0.5 - exponent)
         of_users = (1 / degree[: self.n_users]).repeat(self.degree[: self.n_users])
         of_users *= 1 if self.pair_weights is None else self.pair_weights**2
-        squares = np.bincount(self.indices[: self.n_pairs], of_users, self.n_nodes) / degree
-        by_item = squares[self.n_users :]
+        by_item = np.bincount(self._seen.indices, of_users, self.n_items) / degree[self.n_users :]
         graph = copy.copy(self)
         graph.item_exponent = exponent
         graph.item_factors = factors * np.sqrt(by_item.sum() / (by_item @ factors**2))
         return graph
 
-    def entries(self, dtype: torch.dtype) -> np.ndarray:
-        """Those of `Â`, in CSR order."""
+    def normalised_pairs(self, dtype: torch.dtype) -> sp.csr_array:
+        """`R̃`."""
         scale = torch.from_numpy(self._divisors).to(dtype).rsqrt().numpy()
+        of_users, of_items = np.split(scale, [self.n_users])
         if self.item_factors is not None:
-            scale[self.n_users :] *= self.item_factors
-        entries = np.repeat(scale, self.degree)
-        entries *= scale[self.indices]
+            of_items *= self.item_factors
+        entries = of_users.repeat(self.degree[: self.n_users])
+        entries *= of_items[self._seen.indices]
         if self.pair_weights is not None:
-            entries *= self._mirrored()
-        return entries
+            entries *= self.pair_weights
+        return self._with_entries(entries)
 
     def weights(self, dtype: torch.dtype) -> Tensor:
-        """The `entries`, kept on the CPU."""
-        return self.cached(("weights", dtype), lambda: torch.from_numpy(self.entries(dtype)))
+        """The entries of `Â` in CSR order, on the CPU."""
+
+        def build() -> Tensor:
+            pairs = self.normalised_pairs(dtype)
+            return torch.from_numpy(np.concatenate([pairs.data, pairs.tocsc().data]))
+
+        return self.cached(("weights", dtype), build)
 
     def degrees(self, like: Tensor) -> Tensor:
         key = "degrees", like.dtype, like.device

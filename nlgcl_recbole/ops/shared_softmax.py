@@ -11,6 +11,8 @@ from nlgcl_recbole.ops.interface import Softmax
 
 # From whole rows `x` and `y` and a softmax over them: its log-partitions' sum, and both gradients.
 LogPartitions = Callable[[Tensor, Tensor, Softmax], Sequence[Tensor]]
+# From a table, some of its ids, and a row for each of those.
+RowMover = Callable[[Tensor, Tensor, Tensor], object]
 
 
 @torch.no_grad()
@@ -20,6 +22,8 @@ def shared_log_partitions(
     softmaxes: Sequence[Softmax],
     of_whole_rows: LogPartitions,
     grads: Sequence[Tensor],
+    take: RowMover = lambda table, ids, out: torch.index_select(table, 0, ids, out=out),
+    add_at: RowMover = lambda table, ids, rows: table.index_add_(0, ids, rows),
 ) -> Tensor:
     """Each process takes a share of the anchors, and gets whole rows of them and their candidates.
 
@@ -32,13 +36,13 @@ def shared_log_partitions(
         wanted = _wanted(pieces)
         sent = x.new_empty(sum(map(len, wanted)), x.shape[1])
         for table, ids, out in zip(cycle(tables), wanted, sent.split([*map(len, wanted)])):
-            torch.index_select(table, 0, ids, out=out)
+            take(table, ids, out)
         return columns.to_rows(sent, _counts(pieces))
 
     def add(pieces: Sequence[Softmax], returning: Later) -> None:
         wanted = _wanted(pieces)
         for grad, ids, rows in zip(cycle(grads), wanted, returning().split([*map(len, wanted)])):
-            grad.index_add_(0, ids, rows)
+            add_at(grad, ids, rows)
 
     # While a round is computed, the next one's rows and the last one's gradients travel.
     coming, returning = [*map(fetch, rounds[:1])], []

@@ -104,7 +104,9 @@ def prepare(
         dropped=dict(report.dropped),
         has_dates=report.has_dates,
     )
-    return Prepared(config, split, summary, report.filtered, is_open and not report.is_atomic)
+    # Even an empty table holds a copy of every id.
+    filtered = [table for table in report.filtered if len(table)]
+    return Prepared(config, split, summary, filtered, is_open and not report.is_atomic)
 
 
 def _split(loaded: Loaded, settings: DataSettings) -> Split:

@@ -60,7 +60,7 @@ class EaseScorer(Scorer):
     def _sums(self, users: np.ndarray, threads: int) -> np.ndarray:
         width = self.trained.matrix.shape[1]
         sums = np.zeros((len(users), width), np.float32)
-        arguments = self._pairs, users, self.weights, sums
+        arguments = self._pairs, users, self.weights, False, sums
         Workers(threads).evenly(product, len(users), width, *arguments)
         return sums
 

@@ -23,6 +23,7 @@ import torch
 import torch.distributed as dist
 from torch.multiprocessing import start_processes
 
+from nlgcl_recbole import memory
 from nlgcl_recbole.compat.startup import import_recbole
 from nlgcl_recbole.console import console
 from nlgcl_recbole.errors import UserError
@@ -164,6 +165,7 @@ def local_group(size: int) -> Iterator[Group]:
 
 def _follow_here(place: int, size: int, threads: int, path: str, parent: int) -> None:
     rank = place + 1
+    memory.keep_freed()
     _be_quiet()
     # Torch's launcher has this signal sent when the parent dies.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

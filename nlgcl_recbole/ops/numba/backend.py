@@ -15,7 +15,7 @@ from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
 from nlgcl_recbole.ops.numba import contrast, sparse, topk, update
-from nlgcl_recbole.ops.numba.bands import Band, bands_of
+from nlgcl_recbole.ops.numba.bands import bands_of
 from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, with_scratch
@@ -40,6 +40,14 @@ def _all_rows(graph: Graph) -> tuple[Array, Array]:
 
 def _matrix(graph: Graph, weights: Tensor) -> Csr:
     return Csr(graph.indptr, graph.indices, _array(weights))
+
+
+def _take(table: Tensor, ids: Tensor, out: Tensor) -> None:
+    sparse.take_rows(0, len(ids), _array(table), _array(ids), out.numpy())
+
+
+def _add_at(table: Tensor, ids: Tensor, rows: Tensor) -> None:
+    sparse.add_at(_array(ids)[None], _array(rows)[None], table.numpy())
 
 
 class _Side(NamedTuple):
@@ -74,17 +82,12 @@ class NumbaOps:
         return Product.apply(self, self._multiply, graph, x, weights)
 
     def _multiply(self, graph: Graph, x: Tensor, weights: Tensor | None) -> Tensor:
-        if weights is None:
-            return torch.from_numpy(self.at_all_rows(bands_of(graph, x.dtype), _array(x)))
-        return torch.from_numpy(self.at_rows(_matrix(graph, weights), *_all_rows(graph), _array(x)))
+        matrix = _matrix(graph, graph.weights(x.dtype) if weights is None else weights)
+        return torch.from_numpy(self.at_rows(matrix, *_all_rows(graph), _array(x)))
 
     def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
-        own, other = bands_of(graph, x.dtype)[:: 1 if to_users else -1]
-        # The rows of its own side are never read.
-        table = self.rows_like(_array(x), graph.n_nodes)
-        table[other[0].nodes] = _array(x)
-        out = self.rows_like(table, graph.n_users if to_users else graph.n_items)
-        self._by_bands(own, table, False, out)
+        out = self.rows_like(_array(x), graph.n_users if to_users else graph.n_items)
+        self._across(graph, _array(x), to_users, False, out)
         return torch.from_numpy(out)
 
     def pair_scores(self, table: Tensor, left: Tensor, right: Tensor) -> Tensor:
@@ -109,10 +112,8 @@ class NumbaOps:
             return [torch.as_tensor(part) for part in (value, one.grad, other.grad)]
 
         if columns.is_split:
-            tables = x_tensor, y_tensor
-            value = float(
-                shared_log_partitions(columns, tables, softmaxes, of_whole_rows, gradients)
-            )
+            shared = (x_tensor, y_tensor), softmaxes, of_whole_rows, gradients
+            value = float(shared_log_partitions(columns, *shared, _take, _add_at))
         else:
             value = sum(self._log_partitions(x, y, one, temperature, cosine) for one in softmaxes)
 
@@ -164,7 +165,7 @@ class NumbaOps:
             *(candidates, counts.astype(kind), jobs, temperature, cosine),
             *(values, x.grad, grads),
         )
-        contrast.add_candidate_grads(candidates, jobs, grads, y.grad)
+        sparse.add_at(candidates[jobs[:, 2]], grads, y.grad)
         return values.sum()
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:
@@ -203,19 +204,17 @@ class NumbaOps:
         self.workers.by_load(sparse.product, load, x.shape[1], matrix, rows, x, False, out)
         return out
 
-    def at_all_rows(
-        self, sides: Sequence[Sequence[Band]], x: Array, onto: Array | None = None
-    ) -> Array:
+    def at_all_rows(self, graph: Graph, x: Array, onto: Array | None = None) -> Array:
         """`Â x`, added to any array `onto`."""
-        out = self.rows_like(x, len(x)) if onto is None else onto
-        for bands in sides:
-            self._by_bands(bands, x, onto is not None, out[bands[0].nodes])
+        out, first_item = self.rows_like(x, len(x)) if onto is None else onto, graph.n_users
+        self._across(graph, x[first_item:], True, onto is not None, out[:first_item])
+        self._across(graph, x[:first_item], False, onto is not None, out[first_item:])
         return out
 
-    def _by_bands(self, bands: Sequence[Band], x: Array, adds: bool, out: Array) -> None:
-        rows = np.arange(len(out))
-        for number, (_, matrix, load) in enumerate(bands):
-            given = matrix, rows, x, adds or number > 0, out
+    def _across(self, graph: Graph, x: Array, to_users: bool, adds: bool, out: Array) -> None:
+        rows = _all_rows(graph)[0]
+        for columns, matrix, load in bands_of(graph, torch.from_numpy(x).dtype, to_users):
+            given = matrix, rows, x[columns], adds or bool(columns.start), out
             self.workers.by_load(sparse.product, load, x.shape[1], *given)
 
 
@@ -248,7 +247,7 @@ class _Propagate(torch.autograd.Function):
         layers = [ops.only(layer, wanted)]
         for depth in range(1, n_layers + 1):
             if depth < n_layers or len(wanted) == len(nodes):
-                layer = ops.at_all_rows(bands_of(graph, dtype), layer)
+                layer = ops.at_all_rows(graph, layer)
             else:
                 matrix = _matrix(graph, graph.weights(dtype))
                 layer = ops.at_rows(matrix, wanted, load_of(graph.degree[wanted]), layer)
@@ -286,7 +285,7 @@ class _Propagate(torch.autograd.Function):
         for of_layer in reversed(of_layers):
             out = direct(of_layer, slot)
             if len(above) == n_nodes:
-                ops.at_all_rows(bands_of(graph, dtype), above, out)
+                ops.at_all_rows(graph, above, out)
             else:
                 add = with_scratch(sparse.add_compact_product, len(above) + 1, np.int32, out.dtype)
                 given = _matrix(graph, graph.weights(dtype)), slot, above, out

@@ -192,17 +192,6 @@ def softmax_jobs(in_bfloat16: bool, *arguments: Any) -> None:
     _softmax_jobs(*arguments, own, spare)
 
 
-@kernel()
-def add_candidate_grads(candidates: Array, jobs: Array, grads: Array, y_grad: Array) -> None:
-    for job in range(len(jobs)):
-        for c in range(candidates.shape[1]):
-            if c + AHEAD < candidates.shape[1]:
-                prefetch_row(y_grad, candidates[jobs[job, 2], c + AHEAD])
-            row = candidates[jobs[job, 2], c]
-            for k in range(y_grad.shape[1]):
-                y_grad[row, k] += grads[job, c, k]
-
-
 @helper()
 def _through_length(r: int, own: Array, inverse: Array, along: float, grad: Array) -> None:
     factor = inverse[r]

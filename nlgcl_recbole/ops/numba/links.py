@@ -39,16 +39,18 @@ class _Scratch(NamedTuple):
     """The first two hold zeros between users."""
 
     is_reached: Array
-    # `[items, planes]`, with a plane for each kind and way. Then `[planes, items reached]`.
+    # `[items, planes]`, with a plane for each kind and way. Then one plane's, at the items reached.
     sums: Array
     reached_sums: Array
+    # Only the first so many kinds of link are followed.
+    n_kinds: int
 
 
-def _scratch(history: Histories, links: Links) -> _Scratch:
-    n_items, planes = len(links.items), links.items.shape[1] * history.weights.shape[1]
+def _scratch(history: Histories, links: Links, n_kinds: int) -> _Scratch:
+    n_items, planes = len(links.items), n_kinds * history.weights.shape[1]
     is_reached = np.zeros(-(-n_items // RUN) * RUN, np.int8)
     sums = np.zeros((n_items, planes), np.float32)
-    return _Scratch(is_reached, sums, np.empty((planes, n_items), np.float32))
+    return _Scratch(is_reached, sums, np.empty(n_items, np.float32), n_kinds)
 
 
 @kernel(fastmath=False)
@@ -61,15 +63,16 @@ def _add_terms(x: Array, slopes: Array, out: Array) -> None:
 
 
 @helper(fastmath=False)
-def _spread(history: Histories, user: int, links: Links, is_reached: Array, sums: Array) -> None:
+def _spread(history: Histories, user: int, links: Links, scratch: _Scratch) -> None:
     """`sums[item]` gains each link from the user's items."""
+    is_reached, sums, _, n_kinds = scratch
     ways = history.weights.shape[1]
     for entry in range(history.indptr[user], history.indptr[user + 1]):
         own = history.items[entry]
         if entry + 1 < len(history.items):
             prefetch_row(links.items, history.items[entry + 1])
             prefetch_row(links.weights, history.items[entry + 1])
-        for kind in range(links.items.shape[1]):
+        for kind in range(n_kinds):
             items, strengths = links.items[own, kind], links.weights[own, kind]
             for way in range(ways):
                 share, plane = history.weights[entry, way], np.uint32(kind * ways + way)
@@ -83,10 +86,10 @@ def _spread(history: Histories, user: int, links: Links, is_reached: Array, sums
 def _sparse_terms(
     history: Histories, links: Links, own: Array, slopes: Array, scratch: _Scratch, out: Csr
 ) -> None:
-    is_reached, sums, reached_sums = scratch
+    is_reached, sums, reached_sums, _ = scratch
     for user in range(len(out.indptr) - 1):
         first, end = history.indptr[user], history.indptr[user + 1]
-        _spread(history, user, links, is_reached, sums)
+        _spread(history, user, links, scratch)
         for entry in range(first, end if len(own) else first):
             is_reached[history.items[entry]] = 1
         items = out.indices[out.indptr[user] :]
@@ -94,12 +97,12 @@ def _sparse_terms(
         out.indptr[user + 1] = out.indptr[user] + count
         values = out.weights[out.indptr[user] : out.indptr[user + 1]]
         for place in range(count):
-            item = np.uint32(items[place])
-            values[place], is_reached[item] = 0, 0
-            for plane in range(len(slopes)):
-                reached_sums[plane, place], sums[item, plane] = sums[item, plane], 0
+            values[place], is_reached[np.uint32(items[place])] = 0, 0
         for plane in range(len(slopes)):
-            _add_terms(reached_sums[plane], slopes[plane], values)
+            for place in range(count):
+                item = np.uint32(items[place])
+                reached_sums[place], sums[item, plane] = sums[item, plane], 0
+            _add_terms(reached_sums, slopes[plane], values)
         if len(own):
             for entry in range(first, end):
                 sums[history.items[entry], 0] = own[entry]
@@ -114,11 +117,13 @@ def sparse_terms(history: Histories, links: Links, own: Array, slopes: Array) ->
 
     It gives a tile of users at a time.
     """
-    n_items, kinds, n_links = links.items.shape
-    # Ways with no slope add nothing, and the item filter has only one.
+    n_items, _, n_links = links.items.shape
+    # Kinds and ways with no slope add nothing, and the item filter has only one of each.
+    kinds = int(np.flatnonzero(slopes.any((1, 2))).max(initial=0)) + 1
     ways = np.flatnonzero(slopes.any((0, 2))).tolist() or [0]
     history = history._replace(weights=history.weights.take(ways, 1))
-    slopes, scratch = slopes.take(ways, 1).reshape(-1, N_CURVES), _scratch(history, links)
+    slopes = slopes[:kinds].take(ways, 1).reshape(-1, N_CURVES)
+    scratch = _scratch(history, links, kinds)
     for low in range(0, len(history.indptr) - 1, USERS_A_TILE):
         tile = history._replace(indptr=history.indptr[low : low + USERS_A_TILE + 1])
         room = (np.diff(tile.indptr) * (kinds * n_links + 1)).clip(max=n_items).sum()
@@ -149,7 +154,7 @@ def _sums(
         for pair in range(at.indptr[user], at.indptr[user + 1]):
             for plane in range(out.shape[1]):
                 scratch.sums[at.items[pair], plane] = 0
-        _spread(history, user, links, scratch.is_reached, scratch.sums)
+        _spread(history, user, links, scratch)
         for pair in range(at.indptr[user], at.indptr[user + 1]):
             for plane in range(out.shape[1]):
                 out[pair, plane] = scratch.sums[at.items[pair], plane]
@@ -161,7 +166,7 @@ def sums(history: Histories, links: Links, at: Pairs, workers: Workers = _ALONE)
     x = np.empty((len(at.items), math.prod(planes)), np.float32)
 
     def fill(start: int, stop: int) -> None:
-        _sums(start, stop, history, links, at, _scratch(history, links), x)
+        _sums(start, stop, history, links, at, _scratch(history, links, planes[0]), x)
 
     workers.evenly(fill, len(at.indptr) - 1, len(links.items))
     return x.reshape(len(x), *planes)

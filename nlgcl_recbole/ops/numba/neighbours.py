@@ -7,7 +7,7 @@ from nlgcl_recbole.ops.numba.compiling import kernel
 from nlgcl_recbole.ops.numba.runtime import Workers, with_scratch
 from nlgcl_recbole.ops.numba.selection import best_into, keep_from
 from nlgcl_recbole.ops.numba.sparse import Array
-from nlgcl_recbole.ops.numba.vectors import dot_rows
+from nlgcl_recbole.ops.numba.vectors import dot_rows, prefetch_row
 
 # An evenly spaced sample of this many stands for a larger item's users, or a larger user's items.
 MOST_PAIRS = 2000
@@ -15,6 +15,8 @@ MOST_PAIRS = 2000
 _SWEEPS = 5
 # Only what is above 0 makes a link.
 _TINY = 1e-37
+# How many users ahead their items are asked for.
+_AHEAD = 3
 # Scratch for a row of items, and two of their values.
 _ROWS = np.int32, np.float32, np.float32
 
@@ -42,6 +44,10 @@ def _cooccurring(
     for item in range(start, stop):
         count, step = 0, (item_ptr[item + 1] - item_ptr[item]) // MOST_PAIRS + 1
         for place in range(item_ptr[item], item_ptr[item + 1], step):
+            if place + 2 * _AHEAD < len(users):
+                prefetch_row(user_ptr, users[place + 2 * _AHEAD])
+                prefetch_row(items, user_ptr[users[place + _AHEAD]])
+                prefetch_row(weights, user_ptr[users[place + _AHEAD]])
             low, high = user_ptr[users[place]], user_ptr[users[place] + 1]
             stride = (high - low) // MOST_PAIRS + 1
             # An item that only one giant took is like a million others, and gets no links.
@@ -155,6 +161,8 @@ def _local_ridge(
             place_of[ids[item, size]] = size
             size += 1
         for place in range(size):
+            prefetch_row(ids, ids[item, place + 1])
+            prefetch_row(gram, ids[item, place + 1])
             row, others, entries = system[place], ids[ids[item, place]], gram[ids[item, place]]
             for other in range(n):
                 row[other] = 0

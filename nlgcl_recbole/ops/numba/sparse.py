@@ -56,12 +56,16 @@ def _fill_rows(
 @kernel()
 def search_rows(indptr: Array, values: Array, rows: Array, keys: Array, out: Array) -> None:
     """The place after the last of `values` in each row that is at most its key. A row ascends."""
+    one = np.uint64(1)
     for query in range(len(keys)):
-        low, size = indptr[rows[query]], indptr[rows[query] + 1] - indptr[rows[query]]
-        while size > 1:
-            low += size // 2 * (values[low + size // 2 - 1] <= keys[query])
-            size -= size // 2
-        out[query] = low + (size > 0 and values[low] <= keys[query])
+        # Unsigned, so that numba checks no index for being negative.
+        low, key = np.uint64(indptr[rows[query]]), keys[query]
+        size = np.uint64(indptr[rows[query] + 1]) - low
+        while size > one:
+            half = size >> one
+            low += half * np.uint64(values[low + half - one] <= key)
+            size -= half
+        out[query] = low + np.uint64(size > 0 and values[low] <= key)
 
 
 @kernel()
@@ -125,6 +129,18 @@ def take_rows(start: int, stop: int, x: Array, rows: Array, out: Array) -> None:
 
 
 @kernel()
+def add_at(ids: Array, rows: Array, out: Array) -> None:
+    """`out[ids[n, p]] += rows[n, p]`, where ids may repeat. `rows` may be padded."""
+    for n in range(len(ids)):
+        for p in range(ids.shape[1]):
+            if p + AHEAD < ids.shape[1]:
+                prefetch_row(out, ids[n, p + AHEAD])
+            row = ids[n, p]
+            for k in range(out.shape[1]):
+                out[row, k] += rows[n, p, k]
+
+
+@kernel()
 def mean_of(start: int, stop: int, layers: tuple[Array, ...], out: Array) -> None:
     share = out.dtype.type(1 / len(layers))
     for r in range(start, stop):
@@ -139,6 +155,5 @@ def mean_of(start: int, stop: int, layers: tuple[Array, ...], out: Array) -> Non
 def pair_dots(start: int, stop: int, table: Array, left: Array, right: Array, out: Array) -> None:
     for p in range(start, stop):
         if p + AHEAD < stop:
-            prefetch_row(table, left[p + AHEAD])
             prefetch_row(table, right[p + AHEAD])
         out[p] = dot_rows(table, left[p], table, right[p])

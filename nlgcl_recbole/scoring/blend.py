@@ -167,7 +167,7 @@ class BlendScorer(VectorScorer):
         k, allowed, threads = options
         items, scores = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
         ranker, order = self._by_score, np.arange(len(users))
-        if len(users) >= ordering.FEWEST_USERS and self._has_terms:
+        if len(users) >= ordering.FEWEST_USERS and self._has_terms and self.weights.model.any():
             # Users who are alike follow the same links.
             order = ordering.by_direction(self.user_vectors[users, :_TELLING_COLUMNS])
 

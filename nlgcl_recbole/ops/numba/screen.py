@@ -45,7 +45,7 @@ class Rounded(NamedTuple):
 
     @classmethod
     def of(cls, items: Array) -> Self:
-        squares = _squares(items)
+        squares = np.einsum("ij,ij->i", items, items, dtype=float)
         is_outlier = squares > _OUTLYING**2 * np.quantile(squares, 0.99, method="higher")
         if is_outlier.any():
             items = np.where(is_outlier[:, None], items.mean(0, where=~is_outlier[:, None]), items)
@@ -67,12 +67,9 @@ class Rounded(NamedTuple):
         return cls(panels.reshape(-1, ITEMS), steps * step, *lengths, np.flatnonzero(is_outlier))
 
 
-def _squares(rows: Array) -> Array:
-    return np.einsum("ij,ij->i", rows, rows, dtype=float)
-
-
 def _longest(rows: Array) -> float:
-    return math.sqrt(_squares(rows).max())
+    """Summed in float32, and so raised by what that may lose."""
+    return math.sqrt(np.einsum("ij,ij->i", rows, rows).max()) * (1 + _EPSILON * rows.shape[1])
 
 
 @kernel()

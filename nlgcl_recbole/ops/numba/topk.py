@@ -18,9 +18,9 @@ from nlgcl_recbole.ops.numba.selection import bar_for, best_into, keep_near_best
 from nlgcl_recbole.ops.numba.sparse import Array, Csr
 from nlgcl_recbole.ops.numba.vectors import dot_rows, find_at_least, prefetch_row
 
-# The queries that share one pass over the items.
-_TILE = 24
-_LOOK_AHEAD = 6
+# The queries that share one pass over the items. The scores of more would leave the cache.
+_TILE = 12
+_LOOK_AHEAD = 12
 _GROUPS_A_RANK, _FEWEST_GROUPS = 4, 256
 # The rough score of an item that is left out.
 _OUT = -LIMIT - 1

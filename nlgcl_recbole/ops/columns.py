@@ -3,7 +3,6 @@
 Propagation and the optimiser treat each column apart, so they need nothing from here.
 """
 
-from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -15,8 +14,6 @@ from nlgcl_recbole.group import ALONE, Group
 
 # Sparse products take this many columns at once.
 _STRIP = 8
-# Waits for an exchange that is under way, and gives its result.
-Later = Callable[[], Tensor]
 
 
 class Columns:
@@ -54,48 +51,16 @@ class Columns:
         size = self.rows_a_round(x.device)
         for low in range(0, len(x), size):
             block = x.detach()[low : low + size]
-            sent = block.repeat(sum(takers), 1)
-            out[low : low + size] = self.to_rows(sent, [len(block) * takes for takes in takers])()
+            sent, sizes = block.repeat(sum(takers), 1), [block.numel() * one for one in takers]
+            due = [len(block) * is_taker * width for width in self.widths]
+            self.group.exchange(sent.view(-1), sizes, received := x.new_empty(sum(due)), due)()
+            pieces = zip(received.split(due), self.widths, strict=True)
+            out[low : low + size] = torch.cat([part.view(-1, width) for part, width in pieces], 1)
         return out
 
     def rows_a_round(self, device: torch.device) -> int:
         """To exchange at once: few enough to stay in a CPU's cache."""
         return max(1, (1 << (20 if device.type == "cpu" else 25)) // self.width)
-
-    def to_rows(self, sent: Tensor, counts: Sequence[int]) -> Later:
-        """`sent` holds `counts[n]` rows for process `n`. This one gets its own, made whole."""
-        n_rows = counts[self.group.rank]
-        due, received = (
-            [n_rows * width for width in self.widths],
-            sent.new_empty(n_rows * self.width),
-        )
-        wait = self.group.exchange(
-            sent.view(-1), [n * sent.shape[1] for n in counts], received, due
-        )
-
-        def rows() -> Tensor:
-            wait()
-            pieces = zip(received.split(due), self.widths, strict=True)
-            return torch.cat([piece.view(-1, width) for piece, width in pieces], 1)
-
-        return rows
-
-    def to_columns(self, parts: Sequence[Tensor], counts: Sequence[int]) -> Later:
-        """The reverse of `to_rows`, for the rows of `parts` in turn."""
-        sizes, own = (
-            [counts[self.group.rank] * w for w in self.widths],
-            self.widths[self.group.rank],
-        )
-        sent, received = parts[0].new_empty(sum(sizes)), parts[0].new_empty(sum(counts), own)
-        for piece, share, width in zip(sent.split(sizes), self.shares, self.widths, strict=True):
-            torch.cat([part[:, share] for part in parts], out=piece.view(-1, width))
-        wait = self.group.exchange(sent, sizes, received.view(-1), [n * own for n in counts])
-
-        def columns() -> Tensor:
-            wait()
-            return received
-
-        return columns
 
 
 WHOLE = Columns()

@@ -2,17 +2,40 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate, cycle, pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from nlgcl_recbole.ops.columns import Columns, Later
+from nlgcl_recbole.ops.columns import Columns
 from nlgcl_recbole.ops.interface import Softmax
 
-# From whole rows `x` and `y` and a softmax over them: its log-partitions' sum, and both gradients.
-LogPartitions = Callable[[Tensor, Tensor, Softmax], Sequence[Tensor]]
-# From a table, some of its ids, and a row for each of those.
-RowMover = Callable[[Tensor, Tensor, Tensor], object]
+
+class Kernels(NamedTuple):
+    """A back end's part. Its `rows` may have spare columns, which hold zeros."""
+
+    # `(table, ids, rows)`: sets `rows` to `table[ids]`, or adds them to it.
+    take: Callable[[Tensor, Tensor, Tensor], object]
+    add: Callable[[Tensor, Tensor, Tensor], object]
+    # `(rows, softmax)`: the sum of its log-partitions, and the gradient in `rows`. Those are
+    # `[processes, anchors + candidates, columns]`, since joining them would cost a pass.
+    log_partitions: Callable[[Tensor, Softmax], tuple[Tensor | float, Tensor]]
+
+
+class _Travelling(NamedTuple):
+    rows: Tensor
+    wait: Callable[[], object]
+
+    def arrived(self) -> Tensor:
+        self.wait()
+        return self.rows
+
+
+def renumbered(softmax: Softmax) -> Softmax:
+    """Over a table that holds its anchors, and then its candidates."""
+    places = torch.arange(_n_rows(softmax), device=softmax.anchors.device)
+    anchors, candidates = places.tensor_split([len(softmax.anchors)])
+    return softmax._replace(anchors=anchors, candidates=candidates.view_as(softmax.candidates))
 
 
 @torch.no_grad()
@@ -20,42 +43,50 @@ def shared_log_partitions(
     columns: Columns,
     tables: Sequence[Tensor],
     softmaxes: Sequence[Softmax],
-    of_whole_rows: LogPartitions,
+    kernels: Kernels,
     grads: Sequence[Tensor],
-    take: RowMover = lambda table, ids, out: torch.index_select(table, 0, ids, out=out),
-    add_at: RowMover = lambda table, ids, rows: table.index_add_(0, ids, rows),
 ) -> Tensor:
     """Each process takes a share of the anchors, and gets whole rows of them and their candidates.
 
     It gives that share's value, and adds all shares' gradients to `grads`, in its own columns.
+    A dot product takes columns in any order, so its own come last, and are never sent.
     """
-    x, rank = tables[0], columns.group.rank
-    value, rounds = x.new_zeros(()), [*_rounds(columns, softmaxes, x.device)]
+    x, group, width = tables[0], columns.group, max(columns.widths)
+    others = [rank for rank in range(group.size) if rank != group.rank]
+    new = x.new_empty if x.shape[1] == width else x.new_zeros
 
-    def fetch(pieces: Sequence[Softmax]) -> Later:
-        wanted = _wanted(pieces)
-        sent = x.new_empty(sum(map(len, wanted)), x.shape[1])
-        for table, ids, out in zip(cycle(tables), wanted, sent.split([*map(len, wanted)])):
-            take(table, ids, out)
-        return columns.to_rows(sent, _counts(pieces))
+    def sizes(pieces: Sequence[Softmax]) -> list[list[int]]:
+        """By rank: the numbers in their rows of our columns, and in our rows of theirs."""
+        sides = pieces, [pieces[group.rank]] * group.size
+        return [[_n_rows(one) * width * (n in others) for n, one in enumerate(s)] for s in sides]
 
-    def add(pieces: Sequence[Softmax], returning: Later) -> None:
-        wanted = _wanted(pieces)
-        for grad, ids, rows in zip(cycle(grads), wanted, returning().split([*map(len, wanted)])):
-            add_at(grad, ids, rows)
+    def fetch(pieces: Sequence[Softmax]) -> _Travelling:
+        (theirs, ours), own = sizes(pieces), pieces[group.rank]
+        sent, rows = new(sum(theirs) // width, width), new(group.size, _n_rows(own), width)
+        _move(kernels.take, tables, [pieces[rank] for rank in others], sent)
+        wait = group.exchange(sent.view(-1), theirs, rows[:-1].view(-1), ours)
+        _move(kernels.take, tables, [own], rows[-1])
+        return _Travelling(rows, wait)
+
+    def send_back(pieces: Sequence[Softmax], grad: Tensor) -> _Travelling:
+        theirs, ours = sizes(pieces)
+        received = x.new_empty(sum(theirs) // width, width)
+        wait = group.exchange(grad[:-1].view(-1), ours, received.view(-1), theirs)
+        _move(kernels.add, grads, [pieces[group.rank]], grad[-1])
+        return _Travelling(received, wait)
+
+    def add(pieces: Sequence[Softmax], back: _Travelling) -> None:
+        _move(kernels.add, grads, [pieces[rank] for rank in others], back.arrived())
 
     # While a round is computed, the next one's rows and the last one's gradients travel.
+    value, rounds = x.new_zeros(()), [*_rounds(columns, softmaxes, x.device)]
     coming, returning = [*map(fetch, rounds[:1])], []
     for number, pieces in enumerate(rounds):
         coming += map(fetch, rounds[number + 1 : number + 2])
-        own, parts = pieces[rank], [rows := coming.pop(0)()]
-        if n_anchors := len(own.anchors):
-            anchors, candidates = rows[:n_anchors], rows[n_anchors:]
-            places = [torch.arange(len(side), device=x.device) for side in (anchors, candidates)]
-            local = own._replace(anchors=places[0], candidates=places[1].view_as(own.candidates))
-            part, *parts = of_whole_rows(anchors, candidates, local)
-            value += part
-        returning.append((pieces, columns.to_columns(parts, _counts(pieces))))
+        own, rows = pieces[group.rank], coming.pop(0).arrived()
+        part, grad = kernels.log_partitions(rows, own) if len(own.anchors) else (0.0, rows)
+        value += part
+        returning.append((pieces, send_back(pieces, grad)))
         if number:
             add(*returning.pop(0))
     for last in returning:
@@ -63,13 +94,17 @@ def shared_log_partitions(
     return value
 
 
-def _wanted(pieces: Sequence[Softmax]) -> list[Tensor]:
-    """For each process in turn: its rows of the first table, and then those of the second."""
-    return [ids.ravel() for piece in pieces for ids in (piece.anchors, piece.candidates)]
+def _n_rows(piece: Softmax) -> int:
+    return len(piece.anchors) + piece.candidates.numel()
 
 
-def _counts(pieces: Sequence[Softmax]) -> list[int]:
-    return [len(piece.anchors) + piece.candidates.numel() for piece in pieces]
+def _move(
+    kernel: Callable[..., object], tables: Sequence[Tensor], pieces: Sequence[Softmax], rows: Tensor
+) -> None:
+    """`rows` has each piece's anchors of the first table, and then its candidates of the second."""
+    wanted = [ids.ravel() for piece in pieces for ids in (piece.anchors, piece.candidates)]
+    for table, ids, own in zip(cycle(tables), wanted, rows.split([*map(len, wanted)])):
+        kernel(table, ids, own)
 
 
 def _rounds(

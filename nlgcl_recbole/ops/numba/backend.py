@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from nlgcl_recbole import memory
-from nlgcl_recbole.ops.columns import WHOLE, Columns
+from nlgcl_recbole.ops.columns import WHOLE
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
@@ -20,7 +20,7 @@ from nlgcl_recbole.ops.numba.noise import perturb
 from nlgcl_recbole.ops.numba.panel import COLUMNS
 from nlgcl_recbole.ops.numba.runtime import SHARES_A_THREAD, Buffers, Workers, with_scratch
 from nlgcl_recbole.ops.numba.sparse import Array, Csr, load_of
-from nlgcl_recbole.ops.shared_softmax import shared_log_partitions
+from nlgcl_recbole.ops.shared_softmax import Kernels, renumbered, shared_log_partitions
 
 _CANDIDATES_A_THREAD = 1 << 13
 
@@ -47,7 +47,7 @@ def _take(table: Tensor, ids: Tensor, out: Tensor) -> None:
 
 
 def _add_at(table: Tensor, ids: Tensor, rows: Tensor) -> None:
-    sparse.add_at(_array(ids)[None], _array(rows)[None], table.numpy())
+    sparse.add_at(_array(ids)[None], _array(rows)[None], 0, table.numpy())
 
 
 class _Side(NamedTuple):
@@ -56,6 +56,9 @@ class _Side(NamedTuple):
     rows: Array
     inverse: Array
     grad: Array
+
+    def as_one_share(self) -> "_Side":
+        return _Side(self.rows[None], self.inverse, self.grad[None])
 
 
 class NumbaOps:
@@ -103,19 +106,22 @@ class NumbaOps:
         cosine: bool = True,
     ) -> Tensor:
         columns, workers, temperature = self.columns, self.workers, float(temperature)
-        x, y = (self._side(table, cosine, columns) for table in (x_tensor, y_tensor))
+        x, y = (self._side(table, cosine) for table in (x_tensor, y_tensor))
         gradients, width = (torch.from_numpy(x.grad), torch.from_numpy(y.grad)), x.rows.shape[1]
 
-        def of_whole_rows(anchors: Tensor, candidates: Tensor, softmax: Softmax) -> list[Tensor]:
-            one, other = (self._side(rows, cosine, WHOLE) for rows in (anchors, candidates))
-            value = self._log_partitions(one, other, softmax, temperature, cosine)
-            return [torch.as_tensor(part) for part in (value, one.grad, other.grad)]
+        def of_shares(rows: Tensor, softmax: Softmax) -> tuple[float, Tensor]:
+            inverse = x.inverse[_array(softmax.anchors)], y.inverse[_array(softmax.candidates)]
+            both = _Side(
+                rows.numpy(), np.append(*inverse), (grad := torch.zeros_like(rows)).numpy()
+            )
+            return self._log_partitions(both, both, renumbered(softmax), temperature, cosine), grad
 
         if columns.is_split:
-            shared = (x_tensor, y_tensor), softmaxes, of_whole_rows, gradients
-            value = float(shared_log_partitions(columns, *shared, _take, _add_at))
+            tables, kernels = (x_tensor, y_tensor), Kernels(_take, _add_at, of_shares)
+            value = float(shared_log_partitions(columns, tables, softmaxes, kernels, gradients))
         else:
-            value = sum(self._log_partitions(x, y, one, temperature, cosine) for one in softmaxes)
+            sides = x.as_one_share(), y.as_one_share()
+            value = sum(self._log_partitions(*sides, one, temperature, cosine) for one in softmaxes)
 
         if positives.index is None:
             a, b, w = map(_array, (positives.anchors, positives.partners, positives.weights))
@@ -138,20 +144,20 @@ class NumbaOps:
         total = columns.total(x_tensor.new_tensor(value + pulls.sum()))
         return KnownGradients.apply(x_tensor, y_tensor, total, gradients)
 
-    def _side(self, table: Tensor, cosine: bool, columns: Columns) -> _Side:
+    def _side(self, table: Tensor, cosine: bool) -> _Side:
         rows = _array(table)
         squares, grad = np.empty(len(rows), rows.dtype), self.rows_like(rows, len(rows))
         self.workers.evenly(contrast.begin, len(rows), rows.shape[1], rows, squares, grad)
         if not cosine:
             return _Side(rows, np.ones_like(squares), grad)
-        columns.group.add_up(squares)
+        self.columns.group.add_up(squares)
         return _Side(rows, 1 / np.fmax(np.sqrt(squares), contrast.NORM_FLOOR), grad)
 
     def _log_partitions(
         self, x: _Side, y: _Side, softmax: Softmax, temperature: float, cosine: bool
     ) -> float:
         """Their weighted sum. Its gradients in the unit rows are added to those of both sides."""
-        width, kind = x.rows.shape[1], x.rows.dtype
+        width, kind = len(x.rows) * x.rows.shape[2], x.rows.dtype
         candidates, jobs = _array(softmax.candidates), _jobs(softmax, self.workers.threads)
         counts = np.ones(candidates.shape) if softmax.counts is None else _array(softmax.counts)
         values = np.empty(len(jobs))
@@ -165,7 +171,8 @@ class NumbaOps:
             *(candidates, counts.astype(kind), jobs, temperature, cosine),
             *(values, x.grad, grads),
         )
-        sparse.add_at(candidates[jobs[:, 2]], grads, y.grad)
+        for number, share in enumerate(y.grad):
+            sparse.add_at(candidates[jobs[:, 2]], grads, number * share.shape[1], share)
         return values.sum()
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:

@@ -80,14 +80,17 @@ class _Scratch(NamedTuple):
 @helper()
 def _unit_rows(x: Array, inverse: Array, rows: Array, scale: float, out: Array) -> None:
     """The last row is repeated to fill `out`."""
+    shares, _, width = x.shape
     for r in range(len(out)):
         if r + AHEAD < len(rows):
-            prefetch_row(x, rows[r + AHEAD])
+            prefetch_row(x[0], rows[r + AHEAD])
         row = rows[r if r < len(rows) else -1]
         factor = x.dtype.type(inverse[row] * scale)
-        for k in range(x.shape[1]):
-            out[r, k] = x[row, k] * factor
-        for k in range(x.shape[1], out.shape[1]):
+        for share in range(shares):
+            part = out[r][share * width :]
+            for k in range(width):
+                part[k] = x[share, row, k] * factor
+        for k in range(shares * width, out.shape[1]):
             out[r, k] = 0
 
 
@@ -167,9 +170,12 @@ def _softmax_jobs(
                 values[job] += weight * (math.log(total) + own.shifts[r] * math.log(2))
                 # Dividing the narrow factors by the sum saves a pass over the wide tile.
                 scale = x.dtype.type(weight / (total * temperature))
-                factor, grad = x.dtype.type(scale / to_base_two), x_grad[ids[r if weight else 0]]
-                for k in range(len(grad)):
-                    grad[k] += scale * own.anchor_grads[r, k]
+                factor, row = x.dtype.type(scale / to_base_two), ids[r if weight else 0]
+                for share in range(len(x)):
+                    part = own.anchor_grads[r][share * x.shape[2] :]
+                    for k in range(x.shape[2]):
+                        x_grad[share, row, k] += scale * part[k]
+                for k in range(rows.shape[1]):
                     rows[r, k] *= factor
             for p in range(len(own.logits)):
                 out = candidate_grads[job][p * COLUMNS : (p + 1) * COLUMNS]
@@ -179,6 +185,7 @@ def _softmax_jobs(
 def softmax_jobs(in_bfloat16: bool, *arguments: Any) -> None:
     """Weighted log-partitions, and their gradients with respect to the unit rows.
 
+    `x`, `y` and `x_grad` are `[shares, rows, columns]`, with a share from each process.
     A row of `jobs` is the first anchor, the last and their row of candidates. Anchors' gradients
     are added to `x_grad`; candidates repeat among jobs, so each job keeps its own. The shape of
     `candidate_grads` gives the padding: candidates that count 0 times, and columns of zeros.

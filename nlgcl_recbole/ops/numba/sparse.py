@@ -129,15 +129,15 @@ def take_rows(start: int, stop: int, x: Array, rows: Array, out: Array) -> None:
 
 
 @kernel()
-def add_at(ids: Array, rows: Array, out: Array) -> None:
-    """`out[ids[n, p]] += rows[n, p]`, where ids may repeat. `rows` may be padded."""
+def add_at(ids: Array, rows: Array, first: int, out: Array) -> None:
+    """`out[ids[n, p]] += rows[n, p, first:]`, where ids may repeat. `rows` may be padded."""
     for n in range(len(ids)):
         for p in range(ids.shape[1]):
             if p + AHEAD < ids.shape[1]:
                 prefetch_row(out, ids[n, p + AHEAD])
-            row = ids[n, p]
+            row, added = ids[n, p], rows[n, p][first:]
             for k in range(out.shape[1]):
-                out[row, k] += rows[n, p, k]
+                out[row, k] += added[k]
 
 
 @kernel()

@@ -15,7 +15,7 @@ from nlgcl_recbole.ops.columns import WHOLE
 from nlgcl_recbole.ops.gradients import KnownGradients, Product
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.interface import AdamStep, Positives, Propagated, Softmax
-from nlgcl_recbole.ops.shared_softmax import shared_log_partitions
+from nlgcl_recbole.ops.shared_softmax import Kernels, renumbered, shared_log_partitions
 
 Conv = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
@@ -105,7 +105,7 @@ class TorchOps:
         pulls = _PairScores.apply(x, y, positives.anchors, positives.partners)
         if columns.is_split:
             grads = [torch.zeros_like(x), torch.zeros_like(y)]
-            value = shared_log_partitions(columns, (x, y), softmaxes, _log_partitions, grads)
+            value = shared_log_partitions(columns, (x, y), softmaxes, _SHARED, grads)
         else:
             value, *grads = _log_partitions(x, y, *softmaxes)
         return columns.total(KnownGradients.apply(x, y, value, grads) - pulls @ positives.weights)
@@ -208,3 +208,16 @@ def _log_partitions(x: Tensor, y: Tensor, *softmaxes: Softmax) -> Sequence[Tenso
                 candidate_grad.baddbmm_(logits.mT, rows.mul_(scale))
             y_grad.index_add_(0, chosen.ravel(), candidate_grad.flatten(0, 1))
     return value, x_grad, y_grad
+
+
+def _log_partitions_of_shares(rows: Tensor, softmax: Softmax) -> tuple[Tensor, Tensor]:
+    whole = rows.transpose(0, 1).flatten(1)
+    value, of_anchors, of_candidates = _log_partitions(whole, whole, renumbered(softmax))
+    return value, torch.stack((of_anchors + of_candidates).chunk(len(rows), 1))
+
+
+_SHARED = Kernels(
+    lambda table, ids, rows: rows[:, : table.shape[1]].copy_(table.index_select(0, ids)),
+    lambda table, ids, rows: table.index_add_(0, ids, rows[:, : table.shape[1]]),
+    _log_partitions_of_shares,
+)

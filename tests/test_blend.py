@@ -289,6 +289,8 @@ def test_a_blend_without_its_links_reports_and_serves_the_dot_product(monkeypatc
     products = blend.queries(users) @ blend.item_table.T
     assert_allclose(scores, np.take_along_axis(products, items, 1), atol=1e-5)
     assert run.recommend(explain=True)["because_1"].notna().any()
+    updated = nl.update("r", clicks(seed=1), show_progress=False).recommender.scorer
+    assert not updated.has_terms and (updated.weights.model != blend.weights.model).all()
 
 
 @pytest.mark.parametrize(("lead", "trust"), [(-0.01, 0), (0.05, 0.25), (0.1, 1), (0.3, 1)])

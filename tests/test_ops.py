@@ -121,6 +121,11 @@ def random_seen(users, items, density, seed):
     return sp.csr_array(np.random.default_rng(seed).random((users, items)) < density)
 
 
+def test_a_product_across_refuses_the_wrong_sides_rows():
+    with pytest.raises(ValueError, match="must have 7 rows"):
+        NumbaOps(1).across(Graph(random_seen(3, 7, 0.5, 0)), torch.ones(3, 4), to_users=True)
+
+
 def test_bands_change_no_bit_of_a_product(monkeypatch):
     seen, x = random_seen(130, 90, 0.5, 0), torch.randn(220, 9)
     monkeypatch.setattr(bands, "_COLUMNS_A_BAND", 20)

@@ -155,6 +155,8 @@ def test_an_own_model_over_the_operations_is_shared(group):
         "import nlgcl_recbole as nl\n"
         "class Pulled(nl.NLGCL):\n"
         "    defaults = {'pull': 0.1}\n"
+        "    def setup(self):\n"
+        "        self.register_buffer('lowest', self.tables[0].new_tensor([float('inf')]))\n"
         "    def calculate_loss(self, interaction):\n"
         "        liked, _ = self.scores(self.readout(), self.batch(interaction, compact=False))\n"
         "        return *super().calculate_loss(interaction), -self.settings.pull * liked.mean()\n"

@@ -89,11 +89,13 @@ def _compare_shared_with_whole(config: RunConfig) -> None:
             config, f"with only some columns of its tables it raised {error!r}"
         ) from error
     for reason, whole, shared in zip(_REASONS, wanted, found, strict=True):
-        if not all(group.each(all(map(_is_same, whole, shared)))):
+        if not all(group.each(len(whole) == len(shared) and all(map(_is_same, whole, shared)))):
             raise _refusal(config, reason)
 
 
 def _is_same(one: Tensor, other: Tensor) -> bool:
+    # A buffer may hold infinities.
+    one, other = (x.nan_to_num(0, 1, -1) for x in (one, other))
     return one.shape == other.shape and bool(torch.dist(one, other) <= _TOLERANCE * one.norm())
 
 

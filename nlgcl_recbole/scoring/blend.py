@@ -42,6 +42,11 @@ class Weights(NamedTuple):
     def flat(self) -> np.ndarray:
         return np.concatenate([group.ravel() for group in self])
 
+    @property
+    def dense(self) -> Self:
+        """Without the sparse terms."""
+        return self._replace(links=0 * self.links, own_items=0 * self.own_items)
+
     def shaped(self, flat: np.ndarray) -> Self:
         """Other weights for the same signals."""
         parts = np.split(flat.astype(np.float32), np.cumsum([group.size for group in self[:-1]]))
@@ -141,7 +146,7 @@ class BlendScorer(VectorScorer):
         return sides.history, self.links, own, self.weights.links
 
     @cached_property
-    def _has_terms(self) -> bool:
+    def has_terms(self) -> bool:
         return bool(self.weights.links.any() or self.weights.own_items.any())
 
     def _pair_scores(
@@ -167,15 +172,15 @@ class BlendScorer(VectorScorer):
         k, allowed, threads = options
         items, scores = np.empty((len(users), k), np.int64), np.empty((len(users), k), np.float32)
         ranker, order = self._by_score, np.arange(len(users))
-        if len(users) >= ordering.FEWEST_USERS and self._has_terms and self.weights.model.any():
-            # Users who are alike follow the same links.
+        if len(users) >= ordering.FEWEST_USERS and self.has_terms and self.weights.model.any():
+            # Users who are alike follow the same links. The item filter has no vectors to tell by.
             order = ordering.by_direction(self.user_vectors[users, :_TELLING_COLUMNS])
 
         def rank(start: int, stop: int) -> None:
             for first in range(start, stop, _USERS_A_BATCH):
                 batch, low = order[first : min(first + _USERS_A_BATCH, stop)], 0
                 sides = self._sides(users[batch], rows_of(recent, batch))
-                tiles = links.sparse_terms(*self._linking(sides)) if self._has_terms else [None]
+                tiles = links.sparse_terms(*self._linking(sides)) if self.has_terms else [None]
                 for bonus in tiles:
                     tile = slice(low, low := low + len(bonus.indptr) - 1 if bonus else len(batch))
                     own, queries = batch[tile], sides.queries[tile]

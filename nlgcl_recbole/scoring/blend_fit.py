@@ -165,9 +165,8 @@ def fit_weights(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | Non
     if doubt := min(1 - _trust(best, simple), _FARTHEST) * (best.merit != simple.merit):
         best = judged(weights := moved(popular, doubt))
 
-    dense = weights._replace(links=0 * weights.links, own_items=0 * weights.own_items)
-    if _is_as_good(of_dense := judged(dense), best):
-        weights, best = dense, of_dense
+    if _is_as_good(of_dense := judged(weights.dense), best):
+        weights, best = weights.dense, of_dense
 
     whole, contributions = shortlists.ndcg(weights.flat), {}
     for name, group in weights._asdict().items():
@@ -183,6 +182,9 @@ def nudged(blend: BlendScorer, sample: Evaluator, worth: sp.csr_array | None) ->
     shortlists = Shortlists(blend, sample.deepened(CANDIDATES).evaluate(blend), worth)
     if not (n_users := len(shortlists.signals)):
         return weights
+    if not blend.has_terms:
+        # Training has left them out, and a signal of 0 keeps its weight.
+        shortlists.signals *= weights.shaped(np.ones_like(weights.flat)).dense.flat
     step = shortlists.improved(weights.flat, weights.flat) - weights.flat
     return weights.shaped(weights.flat + step * n_users / (n_users + _MEMORY))
 

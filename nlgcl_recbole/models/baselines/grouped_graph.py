@@ -12,7 +12,7 @@ from nlgcl_recbole.ops.graph import Graph
 class GroupedGraph(Graph):
     """`whole`, with a copy of the items for each group. A user links to their own group's copy.
 
-    It serves plain products only. Away from a CPU its CSR arrays are tensors, so that a step
+    It serves `ops.product` only. Away from a CPU its CSR arrays are tensors, so that a step
     neither waits for the device nor uploads a graph.
     """
 

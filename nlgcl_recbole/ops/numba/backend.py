@@ -89,7 +89,11 @@ class NumbaOps:
         return torch.from_numpy(self.at_rows(matrix, *_all_rows(graph), _array(x)))
 
     def across(self, graph: Graph, x: Tensor, to_users: bool) -> Tensor:
-        out = self.rows_like(_array(x), graph.n_users if to_users else graph.n_items)
+        n_users, n_items = graph.n_users, graph.n_items
+        n_rows, n_given = (n_users, n_items) if to_users else (n_items, n_users)
+        if len(x) != n_given:
+            raise ValueError(f"`x` must have {n_given} rows, and has {len(x)}")
+        out = self.rows_like(_array(x), n_rows)
         self._across(graph, _array(x), to_users, False, out)
         return torch.from_numpy(out)
 
@@ -212,7 +216,7 @@ class NumbaOps:
         return out
 
     def at_all_rows(self, graph: Graph, x: Array, onto: Array | None = None) -> Array:
-        """`Â x`, added to any array `onto`."""
+        """`Â x`, added to `onto` if that is given."""
         out, first_item = self.rows_like(x, len(x)) if onto is None else onto, graph.n_users
         self._across(graph, x[first_item:], True, onto is not None, out[:first_item])
         self._across(graph, x[:first_item], False, onto is not None, out[first_item:])

@@ -13,7 +13,7 @@ import torch
 from nlgcl_recbole.ops.graph import Graph
 from nlgcl_recbole.ops.numba.sparse import Array, Csr, load_of
 
-# At the usual width these are 15 MB of a table.
+# A band has at least this many, which at the usual width are 15 MB of a table.
 _COLUMNS_A_BAND = 60_000
 # Each band reads and writes every row of the result, which this many neighbours must pay for.
 _FEWEST_NEIGHBOURS = 12
@@ -26,9 +26,9 @@ class Band(NamedTuple):
 
 
 def bands_of(graph: Graph, dtype: torch.dtype, to_users: bool) -> list[Band]:
-    def build() -> list[list[Band]]:
+    def build() -> dict[bool, list[Band]]:
         pairs = graph.normalised_pairs(dtype)
-        return [_bands(pairs.T), _bands(pairs)]
+        return {True: _bands(pairs), False: _bands(pairs.T)}
 
     return graph.cached(("bands", dtype), build)[to_users]
 

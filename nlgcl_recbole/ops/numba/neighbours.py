@@ -161,8 +161,9 @@ def _local_ridge(
             place_of[ids[item, size]] = size
             size += 1
         for place in range(size):
-            prefetch_row(ids, ids[item, place + 1])
-            prefetch_row(gram, ids[item, place + 1])
+            if place + 1 < size:
+                prefetch_row(ids, ids[item, place + 1])
+                prefetch_row(gram, ids[item, place + 1])
             row, others, entries = system[place], ids[ids[item, place]], gram[ids[item, place]]
             for other in range(n):
                 row[other] = 0

@@ -81,18 +81,18 @@ class Shortlists:
     """
 
     def __init__(self, layers: Layers, users: Tensor, items: Tensor, wanted: Tensor) -> None:
-        self.layers, self.wanted = layers, wanted
-        self.items, self.is_padding = items + layers.n_users, items == 0
+        self.layers, self.wanted, self.is_padding = layers, wanted, items == 0
+        self.nodes = users[:, None], items + layers.n_users
         own = torch.stack([layer[users] for layer in layers.layers], 2)
         # Few rows are gathered at a time.
-        blocks = list(zip(self.items.split(64), own.split(64), strict=True))
+        blocks = list(zip(self.nodes[1].split(64), own.split(64), strict=True))
         by_item_layer = [
             torch.cat([x.index_select(0, i.ravel()).view(*i.shape, -1) @ u for i, u in blocks])
             for x in layers.layers
         ]
         # [the item's layer, the user's layer, users, candidates]: torch is slow on short rows.
         products = torch.stack([part.permute(2, 0, 1) for part in by_item_layer])
-        self.products, self.nodes = layers.columns.total(products), (users[:, None], self.items)
+        self.products = layers.columns.total(products)
         self.features = [
             layers.features[ids].permute(2, 3, 0, 1).contiguous() for ids in self.nodes
         ]

@@ -94,8 +94,6 @@ def _compare_shared_with_whole(config: RunConfig) -> None:
 
 
 def _is_same(one: Tensor, other: Tensor) -> bool:
-    # A buffer may hold infinities.
-    one, other = (x.nan_to_num(0, 1, -1) for x in (one, other))
     return one.shape == other.shape and bool(torch.dist(one, other) <= _TOLERANCE * one.norm())
 
 
@@ -118,4 +116,6 @@ def _results(config: RunConfig) -> tuple[list[Tensor], list[Tensor]]:
             results += [whole(table.grad) for table in model.tables if table.grad is not None]
         results += [whole(side) for side in model.eval().vectors()]
         saved = model.state_dict()
-        return results, [buffer.double() for name, buffer in model.named_buffers() if name in saved]
+        buffers = (buffer for name, buffer in model.named_buffers() if name in saved)
+        # Unlike a loss, a buffer may hold infinities.
+        return results, [buffer.double().nan_to_num(0, 1, -1) for buffer in buffers]

@@ -115,9 +115,8 @@ class NumbaOps:
 
         def of_shares(rows: Tensor, softmax: Softmax) -> tuple[float, Tensor]:
             inverse = x.inverse[_array(softmax.anchors)], y.inverse[_array(softmax.candidates)]
-            both = _Side(
-                rows.numpy(), np.append(*inverse), (grad := torch.zeros_like(rows)).numpy()
-            )
+            grad = torch.zeros_like(rows)
+            both = _Side(rows.numpy(), np.append(*inverse), grad.numpy())
             return self._log_partitions(both, both, renumbered(softmax), temperature, cosine), grad
 
         if columns.is_split:
@@ -175,8 +174,9 @@ class NumbaOps:
             *(candidates, counts.astype(kind), jobs, temperature, cosine),
             *(values, x.grad, grads),
         )
+        of_jobs = candidates[jobs[:, 2]]
         for number, share in enumerate(y.grad):
-            sparse.add_at(candidates[jobs[:, 2]], grads, number * share.shape[1], share)
+            sparse.add_at(of_jobs, grads, number * share.shape[1], share)
         return values.sum()
 
     def adam(self, weight: Tensor, grad: Tensor, mean: Tensor, var: Tensor, step: AdamStep) -> None:

@@ -1,6 +1,5 @@
 """LightGCL (Cai et al., ICLR 2023), as RecBole-GNN defines it."""
 
-import scipy.sparse as sp
 import torch
 from recbole.data.interaction import Interaction
 from torch import Tensor
@@ -28,8 +27,7 @@ class LightGCL(ContrastiveRecommender):
     def setup(self) -> None:
         from sklearn.utils.extmath import randomized_svd
 
-        entries = self.weighted_graph.weights(torch.float32)[: self.graph.n_pairs].numpy()
-        matrix = sp.csr_array((entries, self.seen.indices, self.seen.indptr), self.seen.shape)
+        matrix = self.weighted_graph.normalised_pairs(torch.float32)
         left, values, right = randomized_svd(matrix, self.settings.q, random_state=self.seed)
         for name, factor in (("user_factor", left * values), ("item_factor", right.T)):
             self.register_buffer(name, torch.from_numpy(factor).contiguous(), persistent=False)
